@@ -1,0 +1,3 @@
+from fairkiq.cli.main import main
+
+main(prog_name="fairkiq")

@@ -1,0 +1,99 @@
+"""All that the client and the worker ask of a store."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel
+
+
+class Terms(Struct, frozen=True):
+    """How a worker takes jobs."""
+
+    queues: Mapping[str, float]
+    """With their weights, in order."""
+    strict: bool
+    concurrency: int
+    lease: float
+    tag: str
+    allow_eviction: bool
+    dead_max_jobs: int
+    dead_timeout: float
+
+
+class Profile(Struct, frozen=True):
+    """One worker process, as the heartbeat presents it to the fleet."""
+
+    identity: str
+    pid: int
+    started_at: float
+    terms: Terms
+    state: Literal["starting", "running", "quiet"]
+    rss_kb: int
+
+
+class Producer(Protocol):
+    def push(self, parcels: Sequence[Parcel]) -> None:
+        """Store all of them or none."""
+
+    async def apush(self, parcels: Sequence[Parcel]) -> None: ...
+
+
+class Listener(Protocol):
+    """What a consumer needs from its worker."""
+
+    def joining(self, identity: str) -> None:
+        """Called before a lease is taken under this name, so that someone will beat for it."""
+
+    def wake(self) -> None:
+        """There may be work: exchange soon."""
+
+    async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
+        """The lane for each (payload, queue); None for what is no job."""
+
+
+class Consumer(Protocol):
+    async def open(self) -> None: ...
+
+    async def exchange(self, outcomes: Sequence[Outcome], want: int) -> list[Claim]:
+        """Hand in outcomes and claim up to `want` jobs. It outlasts any outage.
+
+        Call it a few times a second even with nothing to say: time in use is charged here.
+        """
+
+    async def close(self) -> None:
+        """Put back every job still claimed, and give up the lease."""
+
+
+class Leases(Protocol):
+    """The heartbeat's side of a store. It can live in another process than the consumer."""
+
+    async def beat(self, profiles: Sequence[Profile]) -> list[str]:
+        """Renew these leases and recover expired ones. Returns signals sent through the store."""
+
+    async def release(self, identity: str, crashed: bool) -> None:
+        """End a lease and put back its jobs."""
+
+    async def running(self, identity: str) -> list[bytes]:
+        """The payloads claimed under a lease."""
+
+    async def unserved(self) -> list[str]:
+        """The queues that hold work which no live worker will take."""
+
+    async def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    url: str
+    name: str
+    """The URL without its secrets."""
+
+    @property
+    def producer(self) -> Producer: ...
+
+    def consumer(self, terms: Terms, listener: Listener) -> Consumer: ...
+
+    def leases(self) -> Leases: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,26 @@
+from fairkiq.backends.protocol import Listener, Terms
+from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.consumer import RedisConsumer
+from fairkiq.backends.redis.keys import Keys
+from fairkiq.backends.redis.leases import RedisLeases
+from fairkiq.backends.redis.producer import RedisProducer
+from fairkiq.backends.redis.scripts import Scripts
+
+
+class RedisBackend:
+    def __init__(self, url: str) -> None:
+        self._address = Address(url)
+        self._scripts = Scripts(Keys())
+        self.url = self._address.url
+        self.name = self._address.name
+        self.producer = RedisProducer(self._address, self._scripts)
+
+    def consumer(self, terms: Terms, listener: Listener) -> RedisConsumer:
+        return RedisConsumer(self._address, self._scripts, terms, listener)
+
+    def leases(self) -> RedisLeases:
+        return RedisLeases(self._address, self._scripts)
+
+    def close(self) -> None:
+        self.producer.close()
+        self._address.close()

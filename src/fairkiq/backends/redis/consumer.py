@@ -1,0 +1,159 @@
+"""One worker's claims: a single script call hands in what finished and fills the free slots."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from fairkiq.backends.protocol import Listener, Terms
+from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.bell import Bell
+from fairkiq.backends.redis.connection import AsyncLink
+from fairkiq.backends.redis.keys import FORMAT, parse_lane_id
+from fairkiq.backends.redis.leases import RedisLeases
+from fairkiq.backends.redis.patience import persist
+from fairkiq.backends.redis.preflight import check_format, check_server
+from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.backends.redis.shares import Batch, Shares
+from fairkiq.backends.redis.sorter import Sorter
+from fairkiq.core.outcome import Claim, Outcome
+
+log = logging.getLogger("fairkiq")
+
+MAX_CLAIMS = 1000  # in one script call
+
+
+class RedisConsumer:
+    def __init__(
+        self, address: Address, scripts: Scripts, terms: Terms, listener: Listener
+    ) -> None:
+        self._address = address
+        self._scripts = scripts
+        self._terms = terms
+        self._listener = listener
+        self._link = AsyncLink(address)
+        self._bell = Bell(AsyncLink(address), scripts.keys, terms.queues, listener.wake)
+        self._sorter = Sorter(AsyncLink(address), scripts, terms, listener)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._identity = ""
+        self._next_token = 1
+
+    async def open(self) -> None:
+        await check_server(self._link, self._address.name, self._terms)
+        check_format(await self._link.run(self._join()), self._address.name)
+        # Otherwise the first claims would pass over whatever piled up while no worker ran.
+        await self._sorter.catch_up()
+        self._tasks = [
+            asyncio.create_task(self._bell.run(), name="fairkiq-bell"),
+            asyncio.create_task(self._sorter.run(), name="fairkiq-sorter"),
+        ]
+
+    def _join(self) -> Command:
+        """Start afresh, under a name that has never held a lease."""
+        host = os.environ.get("DYNO") or socket.gethostname()
+        self._identity = f"{host}:{os.getpid()}:{os.urandom(6).hex()}"
+        self._held: dict[int, Batch] = {}
+        self._shares = Shares(self._terms.queues)
+        self._number = self._processed = self._failed = 0
+        self._listener.joining(self._identity)
+        queues = self._terms.queues
+        return self._scripts.join.request(
+            worker=self._identity,
+            lease=self._terms.lease,
+            format=FORMAT,
+            queues={queue: n for n, queue in enumerate(queues, 1)}
+            if self._terms.strict
+            else queues,
+        )
+
+    async def exchange(self, outcomes: Sequence[Outcome], want: int) -> list[Claim]:
+        for task in self._tasks:
+            if task.done():
+                task.result()  # a worker that has lost a limb must not run on as if whole
+        asked = min(want, MAX_CLAIMS)
+        reply = await persist(self._link, self._request(outcomes, asked))
+        if reply is None:
+            log.error(
+                "This worker's lease is gone: it missed its heartbeats, or Redis lost its data. "
+                "It takes a new one. Jobs that are running here may run again elsewhere."
+            )
+            await persist(self._link, self._join())
+            self._listener.wake()
+            return []
+
+        claims = self._accept(*reply) if asked else []
+        if len(claims) < asked:
+            self._bell.listen()
+        elif asked < want:
+            self._listener.wake()
+        return claims
+
+    def _request(self, outcomes: Sequence[Outcome], want: int) -> Command:
+        done, moves, payloads = [], [], []
+        ended: dict[Batch, int] = {}
+        for outcome in outcomes:
+            claim = outcome.claim
+            if (batch := self._held.pop(claim.token, None)) is None:
+                continue  # claimed under a lease that is gone
+            ended[batch] = ended.get(batch, 0) + 1
+            self._failed += outcome.failed
+            if outcome.move == "done":
+                done.append(claim.token)
+            else:
+                moves.append((claim.token, outcome.move, outcome.delay))
+                payloads.append(outcome.payload or claim.payload)
+                self._processed += outcome.failed
+        self._processed += len(done)
+        self._number += 1
+
+        request: dict[str, Any] = {
+            "worker": self._identity,
+            "number": self._number,
+            "processed": self._processed,
+            "failed": self._failed,
+            "done": done,
+            "want": want,
+            "token": self._next_token,
+        }
+        # What is absent costs Redis nothing to parse.
+        if charges := self._shares.charges(ended, time.monotonic() * 1000):
+            request["charges"] = charges
+        if self._shares.debts:
+            request["debts"] = self._shares.debts
+        if self._terms.strict:
+            request["strict"] = True
+        if rung := self._bell.answer():
+            request["rung"] = rung
+        if moves:
+            request["moves"] = moves
+            request["dead"] = (self._terms.dead_max_jobs, self._terms.dead_timeout)
+        return self._scripts.exchange.request(*payloads, **request)
+
+    def _accept(self, groups: list[list[Any]], clock: bytes | None = None) -> list[Claim]:
+        claims, batches = [], []
+        now = time.monotonic() * 1000
+        token = self._next_token
+        for lane_id, deposit, *payloads in groups:
+            lane = parse_lane_id(lane_id := lane_id.decode())
+            batches.append(batch := Batch(lane_id, lane, deposit, now, len(payloads)))
+            for payload in payloads:
+                self._held[token] = batch
+                claims.append(Claim(token, payload, lane))
+                token += 1
+        self._next_token = token
+        self._shares.claimed(batches, None if clock is None else float(clock))
+        return claims
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._sorter.close()
+        await self._link.close()
+        if self._identity:
+            leases = RedisLeases(self._address, self._scripts)
+            await leases.release(self._identity, crashed=False)
+            await leases.close()

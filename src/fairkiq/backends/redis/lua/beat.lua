@@ -1,0 +1,61 @@
+#!lua flags=allow-oom
+-- Renews leases, and shows their processes to Sidekiq. A lease that was fenced stays gone.
+--
+-- Request: lease (seconds), day, rtt_us, processes [{identity, info, quiet, rss, concurrency}].
+-- Returns {signals sent to these processes, identities whose lease has expired}.
+--include settle
+--include counters
+
+local SIDEKIQ_TTL = 60
+local MAX_SHOWN_PAYLOAD = 100000
+
+local request = cjson.decode(ARGV[1])
+
+local function show_work(identity)
+  local claims, fields = redis.call('HGETALL', KEY.claims .. identity), {}
+  for i = 1, #claims, 2 do
+    local record = claims[i + 1]
+    if #record <= MAX_SHOWN_PAYLOAD then
+      local started, _, lane, payload_at = read_claim(record)
+      fields[#fields + 1] = claims[i]
+      -- The payload goes in as a string, which is not decoded.
+      fields[#fields + 1] = cjson.encode({
+        queue = string.match(lane, '^[^|]*'),
+        payload = string.sub(record, payload_at),
+        run_at = started,
+      })
+    end
+  end
+  for _, suffix in ipairs({':work', ':workers'}) do -- Sidekiq renamed it in 6.4.2
+    local key = KEY.process .. identity .. suffix
+    redis.call('UNLINK', key)
+    call_many('HSET', key, fields)
+    redis.call('EXPIRE', key, SIDEKIQ_TTL)
+  end
+  return #claims / 2
+end
+
+local signals = {}
+for _, process in ipairs(request.processes) do
+  local identity = process.identity
+  if redis.call('EXISTS', KEY.worker .. identity) == 1 then
+    redis.call('HSET', KEY.worker .. identity, 'expires', now() + request.lease)
+    redis.call('ZADD', KEY.leases, now() + request.lease, identity)
+    flush_counters(identity, request.day)
+
+    local key = KEY.process .. identity
+    redis.call('HSET', key, 'info', process.info, 'busy', show_work(identity), 'beat', now(),
+      'quiet', process.quiet, 'rss', process.rss, 'rtt_us', request.rtt_us,
+      'concurrency', process.concurrency)
+    redis.call('EXPIRE', key, SIDEKIQ_TTL)
+    redis.call('SADD', KEY.processes, identity)
+    signals[#signals + 1] = redis.call('RPOP', key .. '-signals') or nil
+  end
+end
+
+-- `calm` is the time since which beats have kept arriving. After a gap, an expired lease may mean
+-- that Redis was away, so every worker gets one whole lease to report back.
+local calm = tonumber(redis.call('GET', KEY.calm)) or now()
+redis.call('SET', KEY.calm, calm, 'PX', math.ceil(request.lease * 500))
+if now() - calm < request.lease then return {signals, {}} end
+return {signals, redis.call('ZRANGE', KEY.leases, '-inf', now(), 'BYSCORE', 'LIMIT', 0, 100)}

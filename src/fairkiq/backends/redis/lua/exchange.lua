@@ -1,0 +1,42 @@
+#!lua flags=allow-oom
+-- Settles what a worker has finished, and claims jobs for its free slots.
+--
+-- Request:
+--   worker, number     a number that is not new marks a resend, which gets the same jobs again
+--   done               tokens of jobs that have ended
+--   moves, dead        see lib/settle.lua and lib/dead.lua
+--   processed, failed  the worker's totals
+--   charges            see lib/ranking.lua
+--   want, token, debts, strict   see lib/claim.lua
+--   rung               the queue whose bell woke this worker
+-- Returns what claim_jobs does, or nil if the lease is gone.
+--include settle
+--include claim
+
+local request = cjson.decode(ARGV[1])
+local worker = KEY.worker .. request.worker
+local state = redis.call('HMGET', worker, 'exchange', 'expires')
+if not state[1] then return nil end
+
+if request.number <= tonumber(state[1]) then
+  local groups = {}
+  for token = request.token, request.token + request.want - 1 do
+    local record = redis.call('HGET', KEY.claims .. request.worker, token)
+    if not record then break end
+    local _, deposit, lane, payload_at = read_claim(record)
+    groups[#groups + 1] = {lane, deposit, string.sub(record, payload_at)}
+  end
+  return {groups}
+end
+
+finish(request.worker, request.done)
+if request.moves then move_jobs(request) end
+redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
+if request.charges then charge(request.charges) end
+
+local reply = {{}}
+if request.want > 0 and tonumber(state[2]) > now() then
+  reply = {claim_jobs(request)}
+end
+if request.rung and redis.call('ZSCORE', KEY.ready, request.rung) then ring(request.rung) end
+return reply

@@ -1,0 +1,22 @@
+#!lua flags=allow-oom
+-- Gives a new worker its lease, unless the stored format is newer than it reads.
+--
+-- Request: worker, lease (seconds), format, queues {name: weight, or position under strict order}.
+-- Returns the stored format.
+--include basics
+
+local request = cjson.decode(ARGV[1])
+redis.call('SET', KEY.format, request.format, 'NX')
+local format = tonumber(redis.call('GET', KEY.format))
+
+if format <= request.format and redis.call('EXISTS', KEY.worker .. request.worker) == 0 then
+  local expires = now() + request.lease
+  local fields = {'exchange', 0, 'expires', expires}
+  for queue, weight in pairs(request.queues) do
+    fields[#fields + 1] = 'queue:' .. queue
+    fields[#fields + 1] = weight
+  end
+  redis.call('ZADD', KEY.leases, expires, request.worker)
+  call_many('HSET', KEY.worker .. request.worker, fields)
+end
+return format

@@ -1,0 +1,17 @@
+--include lanes
+--include dead
+
+-- Delivers payloads[i] to destinations[i], where "" is the dead set. Returns how many died.
+local function dispatch(payloads, destinations, dead_limits)
+  local first, dead = 1, 0
+  for i = 1, #payloads do
+    if destinations[i] == '' then
+      bury(payloads[i], dead_limits)
+      first, dead = i + 1, dead + 1
+    elseif i == #payloads or destinations[i + 1] ~= destinations[i] then
+      deliver(destinations[i], payloads, first, i)
+      first = i + 1
+    end
+  end
+  return dead
+end

@@ -1,0 +1,68 @@
+-- Lanes, and the index that leads to them: ready -> priorities -> ranking -> lane.
+-- A lane's id is queue|priority|tenant, and its first two parts are its level.
+-- Jobs join a lane on the left and leave on the right.
+--include basics
+
+local function ring(queue)
+  if redis.call('EXISTS', KEY.bell .. queue) == 0 then
+    redis.call('LPUSH', KEY.bell .. queue, 1)
+  end
+end
+
+-- The virtual time of the lane that is furthest behind; nil if the level has no lanes.
+local function level_clock(level)
+  return tonumber(redis.call('ZRANGE', KEY.ranking .. level, 0, 0, 'WITHSCORES')[2])
+end
+
+-- Ranks a lane that has just got its first job. Idling earns no credit and forgives no debt.
+local function open_lane(lane)
+  local level, queue, priority, tenant = string.match(lane, '^((.-)|(.-))|(.*)$')
+  local start = level_clock(level)
+  if start then
+    local debt = redis.call('ZSCORE', KEY.debts .. level, tenant)
+    if debt then
+      start = math.max(start, tonumber(debt))
+      redis.call('ZREM', KEY.debts .. level, tenant)
+    end
+  else
+    redis.call('ZADD', KEY.priorities .. queue, priority, priority)
+    redis.call('ZADD', KEY.ready, 'GT', priority, queue)
+    ring(queue)
+  end
+  redis.call('ZADD', KEY.ranking .. level, start or 0, tenant)
+end
+
+-- Forgets a level that has no lanes left. Returns the queue's next priority, if it has one.
+local function close_level(queue, priority)
+  local level = queue .. '|' .. priority
+  redis.call('UNLINK', KEY.debts .. level, KEY.estimates .. level)
+  redis.call('ZREM', KEY.priorities .. queue, priority)
+  local next_priority = redis.call('ZRANGE', KEY.priorities .. queue, -1, -1)[1]
+  if next_priority then
+    redis.call('ZADD', KEY.ready, next_priority, queue)
+  else
+    redis.call('ZREM', KEY.ready, queue)
+    redis.call('DEL', KEY.bell .. queue)
+  end
+  return next_priority
+end
+
+-- Adds payloads[first..last] to a lane: at the back with LPUSH, at the front with RPUSH.
+local function fill_lane(command, lane, payloads, first, last)
+  for from = first, last, 1000 do
+    local to = math.min(from + 999, last)
+    if redis.call(command, KEY.lane .. lane, unpack(payloads, from, to)) == to - from + 1 then
+      open_lane(lane)
+    end
+  end
+end
+
+-- A destination is a lane, or the bare name of a queue whose inbox takes the jobs.
+local function deliver(destination, payloads, first, last)
+  if string.find(destination, '^[^|]+|%-?%d+|[^|]*$') then
+    fill_lane('LPUSH', destination, payloads, first, last)
+  else
+    redis.call('SADD', KEY.queues, destination)
+    call_many('LPUSH', KEY.inbox .. destination, payloads, first, last)
+  end
+end

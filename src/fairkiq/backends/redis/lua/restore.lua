@@ -1,0 +1,13 @@
+#!lua flags=allow-oom
+-- Puts a fenced worker's jobs back at the front of their lanes, and forgets the worker.
+--
+-- Request: worker, moves. Then the payloads; see lib/settle.lua.
+-- Returns how many went back.
+--include settle
+
+local request = cjson.decode(ARGV[1])
+local moved = move_jobs(request)
+if redis.call('EXISTS', KEY.claims .. request.worker) == 0 then
+  redis.call('ZREM', KEY.leases, request.worker)
+end
+return moved

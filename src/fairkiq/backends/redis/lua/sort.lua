@@ -1,0 +1,18 @@
+#!lua flags=allow-oom
+-- Moves the oldest jobs of an inbox into lanes, as far as they are still the ones that were read.
+--
+-- Request: queue, destinations, dead. Then the payloads, oldest first.
+-- Returns how many moved.
+--include dispatch
+
+local request = cjson.decode(ARGV[1])
+local inbox = KEY.inbox .. request.queue
+local newest_first, payloads = redis.call('LRANGE', inbox, -#request.destinations, -1), {}
+for i = 1, #newest_first do
+  if newest_first[#newest_first - i + 1] ~= ARGV[i + 1] then break end
+  payloads[i] = ARGV[i + 1]
+end
+
+dispatch(payloads, request.destinations, request.dead)
+redis.call('LTRIM', inbox, 0, -#payloads - 1)
+return #payloads

@@ -1,0 +1,36 @@
+"""Refuses, at start-up, a server on which jobs would not be safe."""
+
+from fairkiq.backends.protocol import Terms
+from fairkiq.backends.redis.connection import AsyncLink
+from fairkiq.backends.redis.keys import FORMAT
+from fairkiq.backends.redis.scripts import Command
+from fairkiq.core.errors import ConfigError, StoreError, StoreUnavailable
+
+
+async def check_server(link: AsyncLink, name: str, terms: Terms) -> None:
+    try:
+        text = await link.run(Command("INFO"))
+    except StoreUnavailable:
+        raise
+    except StoreError:
+        return  # managed services often deny INFO
+    info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+
+    if int((version := info.get("redis_version", "7")).partition(".")[0]) < 7:
+        raise ConfigError(f"Redis at {name} is version {version}. fairkiq needs 7.0 or later.")
+    if info.get("cluster_enabled") == "1":
+        raise ConfigError(f"Redis at {name} is a Redis Cluster, which fairkiq does not support.")
+    policy = info.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and not terms.allow_eviction:
+        raise ConfigError(
+            f"Redis at {name} has maxmemory-policy {policy}, so it may evict jobs. Set it to "
+            "noeviction, or accept lost jobs with allow_eviction."
+        )
+
+
+def check_format(stored: int, name: str) -> None:
+    if stored > FORMAT:
+        raise ConfigError(
+            f"Redis at {name} holds fairkiq's storage format {stored}, and this release reads "
+            f"up to {FORMAT}. Upgrade fairkiq."
+        )

@@ -1,0 +1,72 @@
+"""Builds the scripts in lua/.
+
+A line `--include name` brings in lua/lib/name.lua, once. `KEY.name` becomes that key's name.
+"""
+
+import hashlib
+import json
+import re
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from fairkiq.backends.redis.keys import Keys
+from fairkiq.core.values import encode
+
+Argument = bytes | str | int | float
+
+
+class Script:
+    def __init__(self, name: str, keys: Keys) -> None:
+        source = _expand(name, set())
+        self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+    def __call__(self, *args: Argument) -> "Command":
+        return Command("EVALSHA", self.sha, 0, *args, script=self)
+
+    def request(self, *payloads: bytes, **fields: Any) -> "Command":
+        """Named fields as JSON, then payloads, which Lua must never decode."""
+        return self(encode(fields), *payloads)
+
+
+class Command:
+    __slots__ = ("args", "script")
+
+    def __init__(self, *args: Argument, script: Script | None = None) -> None:
+        self.args: Any = args
+        self.script = script
+
+    def with_source(self) -> "Command":
+        """For a Redis that has forgotten the script."""
+        assert self.script
+        return Command("EVAL", self.script.source, *self.args[2:])
+
+
+class Scripts:
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self.push = Script("push", keys)
+        self.join = Script("join", keys)
+        self.exchange = Script("exchange", keys)
+        self.peek = Script("peek", keys)
+        self.sort = Script("sort", keys)
+        self.promote = Script("promote", keys)
+        self.beat = Script("beat", keys)
+        self.fence = Script("fence", keys)
+        self.restore = Script("restore", keys)
+
+
+def _expand(name: str, included: set[str]) -> str:
+    def include(line: re.Match[str]) -> str:
+        if line[1] in included:
+            return ""
+        included.add(line[1])
+        return _expand(f"lib/{line[1]}", included)
+
+    return re.sub(r"^--include (\w+)$", include, _read(name), flags=re.MULTILINE)
+
+
+@cache
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8")

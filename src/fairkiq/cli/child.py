@@ -1,0 +1,136 @@
+"""One worker process, as the supervisor starts it: `child.py CONFIG SOCKET`."""
+
+import asyncio
+import atexit
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from fairkiq.backends.protocol import Profile
+from fairkiq.cli import logs
+from fairkiq.cli.config import Config
+from fairkiq.cli.loader import load_app
+from fairkiq.core.errors import FairkiqError
+from fairkiq.worker.introspection import log_stacks
+from fairkiq.worker.supervisor import KILL_GRACE, SIGNALS, Report
+from fairkiq.worker.worker import Worker
+
+log = logging.getLogger("fairkiq")
+
+
+def command(config: Config) -> list[str]:
+    # -P: a user's file must not shadow one of our imports. The loader adds the folder later.
+    return [sys.executable, "-P", "-m", "fairkiq.cli.child", msgspec.json.encode(config).decode()]
+
+
+class Child:
+    def __init__(self, config: Config, supervisor: socket.socket) -> None:
+        self._config = config
+        self._supervisor = supervisor
+        self._loop = _new_loop()
+        self._worker: Worker | None = None
+
+    def run(self) -> None:
+        self._handle_signals()
+        threading.Thread(target=self._obey, name="fairkiq-supervisor", daemon=True).start()
+        # The loop is not running yet: an app may call asyncio.run as it is imported.
+        app = load_app(self._config.app)
+        self._worker = app.worker(**msgspec.structs.asdict(self._config.settings))
+        if self._config.verbose:
+            app.worker_middleware.add(logs.log_each_job)
+        url = app.store.backend().url
+
+        def report(profile: Profile) -> None:
+            with suppress(OSError):
+                self._supervisor.sendall(msgspec.json.encode(Report(url, profile)) + b"\n")
+
+        asyncio.set_event_loop(self._loop)
+        self._loop.run_until_complete(self._worker.serve(report))
+
+    def _handle_signals(self) -> None:
+        """A terminal or a service manager signals the whole group, not just the supervisor."""
+        for name in SIGNALS:
+            number = signal.Signals[f"SIG{name}"]
+            signal.signal(number, lambda *_, name=name: self._signal(name))
+        os.register_at_fork(after_in_child=_restore_signals)
+
+    def _obey(self) -> None:
+        with suppress(OSError):
+            for line in self._supervisor.makefile():
+                self._signal(line.strip())
+        # Nobody beats for us now. Hand the jobs back before they are given to another.
+        log.error("The supervisor is gone. Stopping.")
+        self._tell(lambda worker: worker.stop(timeout=0))
+        time.sleep(KILL_GRACE)
+        os._exit(1)
+
+    def _signal(self, name: str) -> None:
+        if name == "TTIN":
+            log_stacks(self._loop)  # not through the loop, which may be the thing that is stuck
+        elif name == "TSTP":
+            self._tell(Worker.quiet)
+        elif self._worker is None:
+            os._exit(0)  # still importing, so there is nothing to put back
+        else:
+            self._tell(Worker.stop)
+
+    def _tell(self, action: Callable[[Worker], object]) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._worker and action(self._worker))
+
+
+def _restore_signals() -> None:
+    """A process that a job forks must die of TERM like any other."""
+    for name in SIGNALS:
+        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_DFL)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+def main() -> None:
+    config = msgspec.json.decode(sys.argv[1], type=Config)
+    supervisor = socket.socket(fileno=int(sys.argv[2]))
+    supervisor.set_inheritable(False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    logs.configure(config.log_format, config.verbose)
+    status = 1
+    try:
+        Child(config, supervisor).run()
+        status = 0
+    except FairkiqError as error:
+        log.error("%s", error, exc_info=_raised_in_users_code(error))
+    except BaseException:
+        log.exception("The worker cannot go on.")
+    # Not a normal exit, which would wait for threads whose jobs have already been put back.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def _raised_in_users_code(error: BaseException) -> bool:
+    """Only then does a traceback help: it shows the line with the wrong option."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    ours = {"__main__", "fairkiq", *sys.stdlib_module_names}
+    return any(module.partition(".")[0] not in ours for module in modules)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`fairkiq demo`: story.py drives a real worker, which runs jobs.py."""

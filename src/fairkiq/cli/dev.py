@@ -1,0 +1,65 @@
+"""`fairkiq dev`: a supervisor with a store of its own and an eye on the files."""
+
+import asyncio
+import logging
+import os
+from contextlib import ExitStack
+
+from fairkiq.backends.locate import url_from_environment
+from fairkiq.backends.redis.embedded import announce_dev_store
+from fairkiq.cli import child, logs
+from fairkiq.cli.config import Config
+from fairkiq.worker.supervisor import Supervisor
+
+try:
+    import watchfiles
+except ImportError:
+    watchfiles = None  # type: ignore[assignment]
+
+log = logging.getLogger("fairkiq")
+
+
+def develop(config: Config) -> int:
+    logs.configure(config.log_format, config.verbose)
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    # Cached bytecode goes by whole seconds, and would hide a second edit within one.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    with ExitStack() as stack:
+        if url_from_environment() is None:  # App(url=) still comes first, in the child
+            os.environ["FAIRKIQ_URL"], lock = announce_dev_store()
+            stack.enter_context(lock)
+        return asyncio.run(_supervise(config))
+
+
+async def _supervise(config: Config) -> int:
+    supervisor = Supervisor(
+        child.command(config),
+        config.processes,
+        config.settings.timeout,
+        wait_for_reload=watchfiles is not None,
+    )
+    if watchfiles is None:
+        log.warning("Reloading is off. It needs the `web` extra: pip install watchfiles")
+        return await supervisor.run()
+
+    stopped = asyncio.Event()
+    watching = asyncio.create_task(_watch(supervisor, stopped))
+    try:
+        return await supervisor.run()
+    finally:
+        stopped.set()
+        await watching
+
+
+async def _watch(supervisor: Supervisor, stopped: asyncio.Event) -> None:
+    try:
+        async for changes in watchfiles.awatch(
+            ".",
+            watch_filter=watchfiles.PythonFilter(),
+            stop_event=stopped,
+            ignore_permission_denied=True,
+        ):
+            log.info("%s changed. Reloading.", os.path.relpath(min(path for _, path in changes)))
+            supervisor.reload()
+    except OSError as error:
+        log.error("Reloading is off, since the files cannot be watched: %s", error)

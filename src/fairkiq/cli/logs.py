@@ -1,0 +1,84 @@
+"""A worker's log: one line an event, with the running job named on whatever that job logs."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from fairkiq.core.context import current_job
+from fairkiq.core.job import Job
+from fairkiq.core.text import message_of, printable
+
+log = logging.getLogger("fairkiq")
+
+_COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
+
+
+def configure(log_format: str, verbose: bool) -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def log_each_job(job: Job) -> Iterator[None]:
+    started = time.perf_counter()
+    log.debug("Started.")
+    yield
+    log.debug("Done in %.3f s.", time.perf_counter() - started)
+
+
+def _job_fields() -> dict[str, str]:
+    if (job := current_job()) is None:
+        return {}
+    fields = {"job": job.name, "jid": job.jid}
+    return fields if job.tenant is None else {**fields, "tenant": job.tenant}
+
+
+class _Formatter(logging.Formatter):
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC)
+        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+    def details(self, record: logging.LogRecord) -> str:
+        trace = self.formatException(record.exc_info) if record.exc_info else None
+        parts = (trace, record.stack_info, getattr(record, "stack", None))
+        return "\n".join(str(part) for part in parts if part)
+
+
+class TextFormatter(_Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._coloured = sys.stdout.isatty()
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname:<7}"
+        if self._coloured:
+            level = f"\x1b[{_COLOURS.get(record.levelname, 0)}m{level}\x1b[0m"
+        fields = {"pid": record.process, **_job_fields()}
+        scene = " ".join(f"{name}={value}" for name, value in fields.items())
+        head = f"{self.formatTime(record)} {level} {printable(f'{scene}: {record.getMessage()}')}"
+        # Details are indented, so that no text inside them can pass for an entry of its own.
+        details = [f"    {printable(line)}" for line in self.details(record).split("\n") if line]
+        return "\n".join([head, *details])
+
+
+class JsonFormatter(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, Any] = {
+            "time": self.formatTime(record),
+            "level": record.levelname,
+            "logger": record.name,
+            "pid": record.process,
+            **_job_fields(),
+            "message": record.getMessage(),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            entry |= {"error_class": type(error).__name__, "error_message": message_of(error)}
+        if details := self.details(record):
+            entry["stack"] = details
+        return json.dumps(entry)

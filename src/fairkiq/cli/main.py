@@ -1,0 +1,114 @@
+"""The `fairkiq` command. Each command imports what it needs, so that `--help` stays quick."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from fairkiq.core.errors import FairkiqError
+from fairkiq.core.text import printable
+from fairkiq.core.version import __version__
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FairkiqError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "-V", "--version", prog_name="fairkiq")
+def main() -> None:
+    """Background jobs for multi-tenant Python applications."""
+
+
+def _switch(*names: str, help: str) -> Callable[[F], F]:
+    # None, not False, when absent: the config file decides then.
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+_WORKER_OPTIONS: list[Callable[[Any], Any]] = [
+    click.argument("app", required=False),
+    click.option("-c", "--concurrency", type=int, help="Slots in each process. [default: 10]"),
+    click.option("-p", "--processes", type=int, help="Worker processes. [default: 1]"),
+    click.option(
+        "-q",
+        "--queue",
+        "queues",
+        multiple=True,
+        metavar="NAME[,WEIGHT]",
+        help="Serve only this queue. Repeatable.",
+    ),
+    click.option(
+        "--skip-queue",
+        "skip_queues",
+        multiple=True,
+        metavar="NAME",
+        help="Do not serve this queue. Repeatable.",
+    ),
+    _switch("--strict", help="Serve the -q queues in order."),
+    click.option("-t", "--timeout", type=float, help="Seconds that running jobs get at shutdown."),
+    click.option("-g", "--tag", help="A label in the process list. [default: the folder's name]"),
+    _switch("-v", "--verbose", help="Log the start and end of every job."),
+    click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]"),
+    _switch("--allow-eviction", help="Accept a Redis that may evict jobs."),
+    click.option(
+        "-C",
+        "--config",
+        type=click.Path(path_type=Path),
+        help="A TOML file. [default: [tool.fairkiq] in pyproject.toml]",
+    ),
+]
+
+
+def _worker_options(command: F) -> F:
+    for option in reversed(_WORKER_OPTIONS):
+        command = option(command)
+    return command
+
+
+@main.command()
+@_worker_options
+def worker(config: Path | None, **flags: Any) -> None:
+    """Run the jobs of APP, written as module:name.
+
+    TERM or INT stops it, after up to 25 s for running jobs. TSTP quiets it. TTIN logs its stacks.
+    """
+    import asyncio
+
+    from fairkiq.cli import child, logs
+    from fairkiq.cli.config import load
+    from fairkiq.worker.supervisor import Supervisor
+
+    loaded = load(config, flags)
+    logs.configure(loaded.log_format, loaded.verbose)
+    supervisor = Supervisor(child.command(loaded), loaded.processes, loaded.settings.timeout)
+    sys.exit(asyncio.run(supervisor.run()))
+
+
+@main.command()
+@_worker_options
+def dev(config: Path | None, **flags: Any) -> None:
+    """Run APP with no set-up, and reload it when a file changes.
+
+    Unless a store is configured, it runs one in .fairkiq/, which the project's other processes
+    use while this is running.
+    """
+    from fairkiq.cli.config import load
+    from fairkiq.cli.dev import develop
+
+    sys.exit(develop(load(config, flags, verbose=True, timeout=2)))
+
+
+@main.command()
+def demo() -> None:
+    """Watch a short, real run on a store of its own."""
+    from fairkiq.cli.demo.story import tell
+
+    sys.exit(tell())

@@ -1,0 +1,1 @@
+"""The producing side: from a call to a stored job."""

@@ -1,0 +1,84 @@
+"""The jobs of one atomic push, each waiting inside its client middleware for the result."""
+
+from collections.abc import Sequence
+from contextvars import Context, copy_context
+
+from fairkiq.client.call import Call
+from fairkiq.client.packing import Packer
+from fairkiq.client.ref import JobRef
+from fairkiq.core.job import Job
+from fairkiq.core.middleware import Layer, Passage
+from fairkiq.core.outcome import Parcel
+
+# Redis serves nobody else during a push.
+MAX_JOBS = 1000
+MAX_BYTES = 1_000_000
+
+
+class Shipment:
+    """Use it as a context manager around the push."""
+
+    __slots__ = ("_first", "_layers", "_packer", "_refs", "_size", "_waiting", "parcels")
+
+    def __init__(self, packer: Packer, layers: Sequence[Layer], refs: list[JobRef]) -> None:
+        self._packer = packer
+        self._layers = layers
+        self._refs = refs
+        self._first = len(refs)
+        self._size = 0
+        self._waiting: list[tuple[int, Context, Passage]] = []
+        self.parcels: list[Parcel] = []
+
+    def add(self, call: Call) -> bool:
+        """Returns whether the shipment is now full."""
+        job = self._packer.job(call)
+        if not self._layers:
+            parcel = self._packer.parcel(call, job)
+        else:
+            # Many jobs wait at their yield together. None may see what another's layers set.
+            context, passage = copy_context(), Passage()
+            if (passed := context.run(self._descend, passage, call, job)) is None:
+                self._refs.append(JobRef(job.jid, False, "stopped"))
+                return False
+            parcel = passed
+            self._waiting.append((len(self._refs), context, passage))
+        self._refs.append(JobRef(parcel.jid))
+        self.parcels.append(parcel)
+        self._size += len(parcel.payload)
+        return len(self.parcels) >= MAX_JOBS or self._size >= MAX_BYTES
+
+    def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
+        try:
+            if passage.enter(self._layers, job):
+                return self._packer.parcel_after_middleware(call, job)
+            passage.result = JobRef(job.jid, False, "stopped")
+        except BaseException as error:
+            passage.fail(error)
+        passage.leave()
+        if passage.error:
+            raise passage.error
+        return None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None and not self._waiting:
+            return False
+        if (escaped := self.settle(error)) and escaped is not error:
+            raise escaped
+        return escaped is None
+
+    def settle(self, error: BaseException | None) -> BaseException | None:
+        """Resume the middleware, and return the first error that it lets through."""
+        if error and self._first:
+            error.add_note(f"The first {self._first:,} calls were handled; their jobs are stored.")
+        escaped = None if self._waiting else error
+        for index, context, passage in self._waiting:
+            passage.result = self._refs[index]
+            if error:
+                passage.fail(error)
+                self._refs[index] = JobRef(passage.result.jid, False, "stopped")
+            context.run(passage.leave)
+            escaped = escaped or passage.error
+        return escaped

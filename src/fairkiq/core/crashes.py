@@ -1,0 +1,38 @@
+"""Telling a job that kills its process from those that only ran beside it.
+
+After a crash every job that was running is a suspect. One that has been in two runs alone, and
+only a crash with no other job in the process counts towards the dead set.
+"""
+
+from fairkiq.core.errors import BadPayload, ProcessCrashed
+from fairkiq.core.wire import Fields, Ours
+
+CRASHES_BEFORE_RUNNING_ALONE = 2
+CRASHES_ALONE_BEFORE_DEATH = 3
+
+
+def noted(payload: bytes, alone: bool) -> bytes:
+    """The payload with one more crash on its record."""
+    try:
+        fields = Fields(payload)
+        ours = fields.get("fairkiq") or {}
+        record = {
+            "crashes": ours.get("crashes", 0) + 1,
+            "crashes_alone": ours.get("crashes_alone", 0) + alone,
+        }
+        return fields.rewritten({}, record)
+    except (BadPayload, AttributeError, TypeError):
+        return payload  # the next worker to claim it will send it to the dead set
+
+
+def verdict(ours: Ours) -> ProcessCrashed | None:
+    if ours.crashes_alone < CRASHES_ALONE_BEFORE_DEATH:
+        return None
+    return ProcessCrashed(
+        f"The worker process died {ours.crashes_alone} times while this was its only job. "
+        "Look for too much memory or a crash in native code."
+    )
+
+
+def must_run_alone(ours: Ours) -> bool:
+    return ours.crashes >= CRASHES_BEFORE_RUNNING_ALONE and verdict(ours) is None

@@ -1,0 +1,37 @@
+"""The functions that an app wants called at moments in a worker's life."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from fairkiq.core import checks
+from fairkiq.core.errors import ConfigError
+from fairkiq.core.text import suggest
+
+Event = Literal["startup", "quiet", "shutdown", "error", "death"]
+Hook = Callable[..., Any]
+
+_PARAMETERS: dict[Event, tuple[str, ...]] = {
+    "startup": (),
+    "quiet": (),
+    "shutdown": (),
+    "error": ("job", "error"),
+    "death": ("job", "error"),
+}
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self._hooks: dict[Event, list[Hook]] = {event: [] for event in _PARAMETERS}
+
+    def __getitem__(self, event: Event) -> list[Hook]:
+        """The hooks in the order to call them."""
+        if event not in self._hooks:
+            hint = suggest(str(event), self._hooks) or f" The events are {', '.join(self._hooks)}."
+            raise ConfigError(f"There is no event {event!r}.{hint}")
+        return self._hooks[event]
+
+    def add(self, event: Event, hook: Hook) -> None:
+        hooks = self[event]
+        checks.function(f"A hook for {event!r}", hook, *_PARAMETERS[event])
+        # What was set up last is taken down first.
+        hooks.insert(0 if event in ("quiet", "shutdown") else len(hooks), hook)

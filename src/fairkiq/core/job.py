@@ -1,0 +1,35 @@
+"""One job, as middleware, hooks and `current_job()` see it."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+
+
+class Job(Struct, eq=False):
+    """Client middleware may change where and what is pushed; worker middleware, the arguments."""
+
+    app: "App"
+    jid: str
+    name: str
+    queue: str
+    priority: int
+    tenant: str | None
+    args: list[Any]
+    kwargs: dict[str, Any]
+    custom: dict[str, Any]
+    retry: int | bool
+    attempt: int = 1
+    """1 for the first run. A crash or a shutdown does not add to it."""
+    enqueued_at: float | None = None
+    """When it last joined its queue, in epoch seconds. None until it has."""
+    delay: float | None = None
+    at: float | None = None
+    instance: Any = None
+    """In a worker, the object whose `perform` runs."""
+
+    def __repr__(self) -> str:
+        # Arguments stay out, since a repr ends up in logs and error reports.
+        return f"<Job {self.name!r} jid={self.jid!r} queue={self.queue!r}>"

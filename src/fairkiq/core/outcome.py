@@ -1,0 +1,45 @@
+"""What passes between fairkiq and a store: parcels going in, claims coming out, outcomes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Lane(Struct, frozen=True, gc=False):
+    """Where a job waits. A lane is first in, first out."""
+
+    queue: str
+    priority: int = 0
+    tenant: str | None = None
+
+
+class Parcel(Struct, gc=False):
+    """A payload on its way into the store."""
+
+    jid: str
+    payload: bytes
+    lane: Lane
+    remote: bool = False
+    """It goes on the queue's plain list, where another codebase looks for it."""
+    delay: float | None = None
+    at: float | None = None
+
+
+class Claim(Struct, gc=False):
+    """A worker's right to run one job, until it hands in an outcome under this token."""
+
+    token: int
+    payload: bytes
+    lane: Lane
+
+
+class Outcome(Struct, gc=False):
+    """What the store is to do with a claimed job."""
+
+    claim: Claim
+    move: Literal["done", "retry", "dead", "return"] = "done"
+    """`return` puts it back at the front of its lane, as if it had not been claimed."""
+    payload: bytes | None = None
+    """What to store in place of the claimed payload."""
+    delay: float = 0.0
+    failed: bool = False

@@ -1,0 +1,103 @@
+"""The jobs that an app knows, and the queues that follow from them."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from fairkiq.core import checks
+from fairkiq.core.arguments import Signature
+from fairkiq.core.errors import ConfigError
+from fairkiq.core.options import Options
+from fairkiq.core.tenants import TenantFinder
+
+
+def _anything(*args: Any, **kwargs: Any) -> None:
+    """Stands for a job whose code is elsewhere."""
+
+
+class JobSpec:
+    """Everything that is known of a job before any call."""
+
+    def __init__(
+        self, target: Any, options: Options, app_name: str | None, tenant_key: str
+    ) -> None:
+        self.remote = target is None
+        self.target: Callable[..., Any] = _anything if target is None else target
+        self.is_class = inspect.isclass(target)
+        function = _function_of(self.target)
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.options = options
+        self.name = options.name or _name_of(target)
+        self.queue = options.queue or conventional_queue(self.name, app_name)
+        takes_self = self.is_class and inspect.isfunction(inspect.getattr_static(target, "perform"))
+        self.signature = Signature(self.name, function, takes_self)
+        self.tenants = TenantFinder(tenant_key, self.signature.positional)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.target.__module__}.{getattr(self.target, '__qualname__', self.name)}"
+
+
+def _function_of(target: Any) -> Any:
+    function = target
+    if inspect.isclass(target):
+        function = getattr(target, "perform", None)
+        checks.function("A job class's constructor", target)
+    if not callable(function):
+        hint = ' To name a job, write @app.job(name="...").' if isinstance(target, str) else ""
+        raise ConfigError(
+            f"@app.job takes a function or a class with perform(), not {target!r}.{hint}"
+        )
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{target!r} yields, so calling it would run nothing. Remove the yield.")
+    return function
+
+
+def _name_of(target: Any) -> str:
+    name: str = getattr(target, "__name__", "")
+    if not name.isidentifier():
+        raise ConfigError(f"{target!r} has no name of its own. Give it one with name=.")
+    return name
+
+
+def conventional_queue(job_name: str, app_name: str | None) -> str:
+    queue = _snake_case(job_name.removesuffix("Worker")) or "worker"
+    return checks.queue(
+        "The job's queue", f"{_snake_case(app_name)}-{queue}" if app_name else queue
+    )
+
+
+def _snake_case(name: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name.replace("::", ""))
+    return re.sub(r"[^\w.-]+", "_", words).lower()
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.jobs: dict[str, JobSpec] = {}
+        """By name and by alias."""
+        self.weights: dict[str, float] = {}
+        """Of every queue that a job uses."""
+        self._weighed_by: dict[str, JobSpec] = {}
+
+    def add(self, spec: JobSpec) -> None:
+        names = (spec.name, *spec.options.aliases)
+        for name in names:
+            if other := self.jobs.get(name):
+                raise ConfigError(
+                    f"Two jobs are named {name!r}: {other.origin} and {spec.origin}. "
+                    "Give one of them another name=."
+                )
+        if (weight := spec.options.queue_weight) is not None:
+            other = self._weighed_by.setdefault(spec.queue, spec)
+            if other.options.queue_weight != weight:
+                raise ConfigError(
+                    f"{other.name} and {spec.name} share the queue {spec.queue!r} but give it "
+                    f"the weights {other.options.queue_weight:g} and {weight:g}. A weight "
+                    "belongs to the queue: state it once."
+                )
+            self.weights[spec.queue] = weight
+        for queue in filter(None, (spec.queue, spec.options.retry_queue)):
+            self.weights.setdefault(queue, 1.0)
+        self.jobs.update(dict.fromkeys(names, spec))

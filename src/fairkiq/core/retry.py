@@ -1,0 +1,121 @@
+"""What becomes of a job that raised. The rules are Sidekiq's."""
+
+import base64
+import logging
+import random
+import time
+import traceback
+import zlib
+from typing import Any
+
+from fairkiq.core import checks
+from fairkiq.core.errors import Discard, ProcessCrashed, Retry, UnknownJob
+from fairkiq.core.options import Options
+from fairkiq.core.outcome import Claim, Outcome
+from fairkiq.core.text import encodable, message_of
+from fairkiq.core.values import encode
+from fairkiq.core.wire import Envelope, Fields, epoch_seconds
+
+log = logging.getLogger("fairkiq")
+
+DEFAULT_RETRIES = 25
+MAX_MESSAGE = 10_000
+MAX_FRAMES = 50
+
+
+def default_backoff(attempt: int) -> float:
+    """Seconds until the retry of this attempt: 25 of them span about 20 days."""
+    return (attempt - 1) ** 4 + 15 + random.randrange(10) * attempt
+
+
+def attempt_of(envelope: Envelope) -> int:
+    # The first failure writes a retry_count of 0.
+    return 1 if envelope.retry_count is None else envelope.retry_count + 2
+
+
+def retry_of(envelope: Envelope, options: Options) -> int | bool:
+    """The payload's `retry` wins when it is a number or false."""
+    retry = envelope.retry
+    return retry if isinstance(retry, int) and retry is not True else options.retry
+
+
+def judge(
+    claim: Claim, envelope: Envelope, options: Options, error: BaseException, tenant_key: str
+) -> Outcome:
+    if isinstance(error, Discard):
+        return Outcome(claim)
+
+    now = time.time()
+    attempt = attempt_of(envelope)
+    retry_queue = envelope.retry_queue if checks.is_queue(envelope.retry_queue) else None
+    changes = {
+        "queue": retry_queue or options.retry_queue or claim.lane.queue,
+        "error_class": encodable(_class_name(error)),
+        "error_message": message_of(error)[:MAX_MESSAGE],
+        "retry_count": attempt - 1,
+        "failed_at" if attempt == 1 else "retried_at": now,
+    }
+    if envelope.backtrace is not False:
+        changes["error_backtrace"] = _backtrace(error, envelope.backtrace)
+    if claim.lane.tenant is not None and envelope.tenant is None:
+        changes[tenant_key] = claim.lane.tenant
+    ours = {"priority": claim.lane.priority} if claim.lane.priority else {}
+    if envelope.ours.crashes:  # this run left its process standing, so the suspicion ends
+        ours |= {"crashes": 0, "crashes_alone": 0}
+    # From the payload as it was claimed: what the run did to its arguments is not kept.
+    payload = Fields(claim.payload).rewritten(changes, ours)
+
+    if _may_retry(envelope, options, error, now):
+        return Outcome(claim, "retry", payload, _delay(options, attempt, error), failed=True)
+    # retry=False accepts losing a job that failed, not one that never had its chance.
+    had_its_chance = not isinstance(error, Retry | UnknownJob | ProcessCrashed)
+    dropped = retry_of(envelope, options) is False and had_its_chance
+    if dropped or envelope.dead is False or not options.dead:
+        return Outcome(claim, failed=True)
+    return Outcome(claim, "dead", payload, failed=True)
+
+
+def _may_retry(envelope: Envelope, options: Options, error: BaseException, now: float) -> bool:
+    retry = retry_of(envelope, options)
+    if retry is False or isinstance(error, ProcessCrashed):
+        return False
+    if not isinstance(error, Retry) and not _is_retried(options, error):
+        return False
+    if window := envelope.retry_for or options.retry_for:  # it replaces the count
+        return now < (epoch_seconds(envelope.failed_at) or now) + window
+    return attempt_of(envelope) <= (DEFAULT_RETRIES if retry is True else retry)
+
+
+def _is_retried(options: Options, error: BaseException) -> bool:
+    try:
+        return options.retry_on is None or bool(options.retry_on(error))
+    except Exception:
+        log.exception("retry_on failed, so the job is retried")
+        return True
+
+
+def _delay(options: Options, attempt: int, error: BaseException) -> float:
+    if isinstance(error, Retry) and error.delay is not None:
+        return error.delay
+    try:
+        if options.backoff and (delay := options.backoff(attempt, error)) is not None:
+            return checks.seconds("backoff's result", delay)
+    except Exception:
+        log.exception("backoff failed, so the default applies")
+    return default_backoff(min(max(attempt, 1), 100))
+
+
+def _class_name(error: BaseException) -> str:
+    kind = type(error)
+    short = kind.__module__ == "builtins" or kind.__module__.startswith("fairkiq.")
+    return kind.__name__ if short else f"{kind.__module__}.{kind.__name__}"
+
+
+def _backtrace(error: BaseException, limit: Any) -> str:
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    lines = [
+        encodable(f"{frame.f_code.co_filename}:{line}:in `{frame.f_code.co_name}'")
+        for frame, line in frames
+    ]
+    kept = lines[: limit if checks.is_integer(limit) else MAX_FRAMES]
+    return base64.b64encode(zlib.compress(encode(kept))).decode()

@@ -1,0 +1,61 @@
+"""Finds the lane for a payload that did not come straight from our own client."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from fairkiq.core import priority
+from fairkiq.core.errors import BadPayload, FairkiqError
+from fairkiq.core.outcome import Lane
+from fairkiq.core.registry import JobSpec
+from fairkiq.core.tenants import TenantFinder, tenant_id
+from fairkiq.core.wire import Envelope, Wire
+
+log = logging.getLogger("fairkiq")
+
+
+class Router:
+    def __init__(self, jobs: Mapping[str, JobSpec], wire: Wire) -> None:
+        self._jobs = jobs
+        self._wire = wire
+        self._any_job = TenantFinder(wire.tenant_key, ())
+
+    def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
+        """For each (payload, queue). Any job gets a lane, however odd; what is no job, None."""
+        return [self._lane(payload, queue) for payload, queue in payloads]
+
+    def _lane(self, payload: bytes, queue: str) -> Lane | None:
+        try:
+            envelope = self._wire.read(payload)
+        except BadPayload:
+            return None
+        spec = self._jobs.get(envelope.name)
+        requested = spec.signature.arrange(envelope.args, envelope.kwargs) if spec else None
+        if envelope.ours.priority is not None:
+            requested = envelope.ours.priority
+        tenant = self._tenant(envelope, spec.tenants if spec else self._any_job)
+        return Lane(queue, self._priority(envelope, spec, requested), tenant)
+
+    def _tenant(self, envelope: Envelope, finder: TenantFinder) -> str | None:
+        key = self._wire.tenant_key
+        surrounding = None
+        try:
+            if stated := tenant_id(key, envelope.tenant):
+                return stated
+            # Rails' CurrentAttributes are to Ruby what fairkiq.tenant() is to us.
+            surrounding = tenant_id(key, envelope.attributes.get(key))
+            return finder.find(envelope.args, envelope.kwargs, surrounding)
+        except FairkiqError as error:
+            log.warning("Job %s has an unusable tenant: %s", envelope.jid, error)
+            return surrounding
+
+    def _priority(self, envelope: Envelope, spec: JobSpec | None, requested: object) -> int:
+        number = None if requested is None else priority.coerce(requested)
+        if spec is None:
+            return number or 0
+        try:
+            if number is None and callable(spec.options.priority):
+                spec.signature.load(envelope.args, envelope.kwargs)
+            return priority.resolve(spec.options, number, envelope.args, envelope.kwargs)
+        except BaseException:
+            log.exception("The priority function of %s failed, so the job gets 0", spec.name)
+            return 0

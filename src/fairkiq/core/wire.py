@@ -1,0 +1,135 @@
+"""Sidekiq's payload. We read what versions 6, 7 and 8 write, and write what all three read."""
+
+import time
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from fairkiq.core import checks, rails
+from fairkiq.core.errors import BadPayload, ConfigError
+from fairkiq.core.job import Job
+from fairkiq.core.values import Codec, encode, too_large
+
+_UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_CUSTOM = Codec("The job's custom")
+
+
+class Ours(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The payload's `fairkiq` object."""
+
+    priority: int | None = None
+    kwargs: bool = False
+    """The last item of `args` holds the keyword arguments."""
+    crashes: int = 0
+    crashes_alone: int = 0
+
+
+class Envelope(Struct):
+    """The fields of a payload that fairkiq reads. Loose types leave room for other writers."""
+
+    name: str = field(name="class")
+    args: list[Any]
+    jid: str = ""
+    tenant: Any = None
+    custom: Any = None
+    enqueued_at: Any = None
+    retry: Any = None
+    retry_count: int | None = None
+    retry_for: float | None = None
+    retry_queue: Any = None
+    failed_at: Any = None
+    dead: Any = None
+    backtrace: Any = None
+    ours: Ours = field(name="fairkiq", default=Ours())
+    # `read` fills these two. Their names on the wire are ones that nobody writes.
+    kwargs: dict[str, Any] = field(name=" kwargs", default_factory=dict)
+    attributes: Mapping[str, Any] = field(name=" attributes", default=MappingProxyType({}))
+
+
+class Wire:
+    def __init__(self, tenant_key: str, max_size: int) -> None:
+        if tenant_key in (*Envelope.__struct_encode_fields__, "queue") and tenant_key != "tenant":
+            raise ConfigError(f"tenant_key cannot be {tenant_key!r}: payloads use that field.")
+        self.tenant_key = tenant_key
+        self.max_size = max_size
+        renamed = [("tenant", Any, field(name=tenant_key, default=None))]
+        envelope = msgspec.defstruct("Envelope", renamed, bases=(Envelope,))
+        self._decode = msgspec.json.Decoder(envelope).decode
+
+    def write(self, job: Job, args: list[Any], pin_priority: bool) -> bytes:
+        """`pin_priority` records even a priority of 0, so that no rule is asked again."""
+        now = time.time()  # float seconds are the one form that every Sidekiq reads
+        payload = {
+            "class": job.name,
+            "args": args,
+            "queue": job.queue,
+            "jid": job.jid,
+            "retry": job.retry,
+            "created_at": now,
+        }
+        if not job.delay and job.at is None:
+            payload["enqueued_at"] = now
+        if job.tenant is not None:
+            payload[self.tenant_key] = job.tenant
+        if job.custom:
+            payload["custom"] = _CUSTOM.dump(job.custom, self.max_size)
+        priority = job.priority if job.priority or pin_priority else None
+        if priority is not None or job.kwargs:
+            payload["fairkiq"] = Ours(priority, bool(job.kwargs))
+        data = encode(payload)
+        if len(data) > self.max_size:
+            raise too_large(f"The payload of {job.name}", len(data), self.max_size)
+        return data
+
+    def read(self, payload: bytes) -> Envelope:
+        try:
+            envelope: Any = self._decode(payload)
+            if envelope.ours.kwargs:
+                envelope.kwargs = {**envelope.args.pop()}
+            if type(envelope.custom) is not dict:
+                envelope.custom = {}
+            if envelope.name in rails.WRAPPERS:
+                envelope.name, envelope.args, envelope.kwargs = rails.unwrap(envelope.args)
+            if b'"cattr' in payload:
+                envelope.attributes = rails.current_attributes(msgspec.json.decode(payload))
+                envelope.custom = {**envelope.attributes, **envelope.custom}
+        except (*_UNREADABLE, IndexError) as error:
+            raise BadPayload(str(error)) from None
+        return envelope  # type: ignore[no-any-return]
+
+
+class Fields:
+    """A payload opened for editing. What is not edited keeps its bytes, known to us or not."""
+
+    def __init__(self, payload: bytes) -> None:
+        self._fields: dict[str, Any] = _read(_decode_fields, payload)
+
+    def get(self, name: str) -> Any:
+        raw = self._fields.get(name)
+        return None if raw is None else _read(msgspec.json.decode, raw)
+
+    def rewritten(self, changes: Mapping[str, Any], ours: Mapping[str, Any] | None = None) -> bytes:
+        fields = {**self._fields, **changes}
+        if ours:
+            fields["fairkiq"] = {**(self.get("fairkiq") or {}), **ours}
+        return encode(fields)
+
+
+def _read(decode: Any, data: bytes | Raw) -> Any:
+    try:
+        return decode(data)
+    except _UNREADABLE as error:
+        raise BadPayload(str(error)) from None
+
+
+def epoch_seconds(value: Any) -> float | None:
+    """Sidekiq 8 writes milliseconds, and one payload can hold both units."""
+    if type(value) is not float and type(value) is not int:
+        return None
+    if not 0 <= value < 1000 * checks.MAX_SECONDS:
+        return None
+    return value / 1000 if value > checks.MAX_SECONDS else float(value)

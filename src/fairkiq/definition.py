@@ -1,0 +1,66 @@
+"""What `@app.job` makes of a function."""
+
+import functools
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from fairkiq.client.call import Call
+from fairkiq.client.client import Client
+from fairkiq.client.ref import JobRef
+from fairkiq.core.options import Overrides, UsingOptions, overridden
+from fairkiq.core.registry import JobSpec
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class Enqueuer(Generic[P]):
+    """A job that can be enqueued, with the options that `using` has gathered."""
+
+    def __init__(self, client: Client, spec: JobSpec, overrides: Overrides | None = None) -> None:
+        self._client = client
+        self._spec = spec
+        self._overrides = overrides or Overrides()
+
+    @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
+    def queue(self) -> str:
+        return self._overrides.queue or self._spec.queue
+
+    def using(self, **options: Unpack[UsingOptions]) -> "Enqueuer[P]":
+        """The same job with other options. They never share a call with its arguments."""
+        return Enqueuer(self._client, self._spec, overridden(self._overrides, options))
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
+        """Check the arguments and hold them, for `app.enqueue_many`."""
+        return self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
+        call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+        return self._client.enqueue((call,))[0]
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
+        call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+        return (await self._client.aenqueue((call,)))[0]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} queue={self.queue!r}>"
+
+
+class JobDef(Enqueuer[P], Generic[P, R]):
+    """A registered job. Calling it is still a plain call."""
+
+    def __init__(self, client: Client, spec: JobSpec) -> None:
+        super().__init__(client, spec)
+        functools.update_wrapper(self, spec.target, updated=())
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        target = self._spec.target
+        result: R = (target().perform if self._spec.is_class else target)(*args, **kwargs)
+        return result
+
+    def __mro_entries__(self, bases: object) -> tuple[Any]:
+        """Lets a job class be a base class."""
+        return (self._spec.target,)

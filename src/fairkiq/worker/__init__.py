@@ -1,0 +1,1 @@
+"""The working side. docs/architecture.md tells who starts whom."""

@@ -1,0 +1,59 @@
+"""Follows up a run that raised: decides its fate, logs it, and calls the hooks."""
+
+import asyncio
+import inspect
+import logging
+from typing import TYPE_CHECKING
+
+from fairkiq.core.errors import Discard, Retry
+from fairkiq.core.hooks import Event, Hook
+from fairkiq.core.outcome import Outcome
+from fairkiq.core.retry import judge
+from fairkiq.worker.executor import Run
+from fairkiq.worker.threads import Threads
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+
+log = logging.getLogger("fairkiq")
+
+
+async def follow_up(app: "App", threads: Threads, run: Run, error: BaseException) -> Outcome:
+    """Call it in the context of the raise. Hooks come before the store hears, so none is lost."""
+    outcome = judge(run.claim, run.envelope, run.options, error, app.wire.tenant_key)
+    _log(run, error, outcome)
+    events: list[Event] = [] if isinstance(error, Retry | Discard) else ["error"]
+    if outcome.failed and outcome.move != "retry":
+        events.append("death")
+    for event in events:
+        for hook in app.hooks[event]:
+            await call_hook(event, hook, threads, run.job, error)
+    return outcome
+
+
+async def call_hook(event: Event, hook: Hook, threads: Threads | None, *args: object) -> None:
+    """A hook that fails stops nothing. With `threads`, a `def` hook stays off the loop."""
+    try:
+        if threads and not inspect.iscoroutinefunction(hook):
+            result = await threads.call(hook, *args)
+        else:
+            result = hook(*args)
+        if inspect.isawaitable(result):
+            await result
+    except BaseException:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        log.exception("The %s hook %s failed.", event, getattr(hook, "__name__", hook))
+
+
+def _log(run: Run, error: BaseException, outcome: Outcome) -> None:
+    attempt = run.job.attempt
+    if isinstance(error, Discard):
+        log.info("Discarded. %s", error)
+    elif outcome.move != "retry":
+        fate = "is in the dead set" if outcome.move == "dead" else "is dropped"
+        log.error("Attempt %d failed, and the job %s.", attempt, fate, exc_info=error)
+    elif isinstance(error, Retry):
+        log.info("Attempt %d asked for a retry in %g s.", attempt, outcome.delay)
+    else:
+        log.warning("Attempt %d failed. Retrying in %g s.", attempt, outcome.delay, exc_info=error)

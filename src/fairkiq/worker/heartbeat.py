@@ -1,0 +1,140 @@
+"""Keeps leases alive from outside the loops that run jobs, so a busy worker never looks dead."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+
+from fairkiq.backends.protocol import Backend, Leases, Profile
+from fairkiq.core.errors import BadPayload, StoreError
+from fairkiq.core.wire import Fields
+
+log = logging.getLogger("fairkiq")
+
+BEATS_A_LEASE = 10
+RETRY_PAUSE = 0.25
+UNSERVED_EVERY = 3  # leases
+
+
+class Heartbeat:
+    def __init__(self, leases: Leases, on_signal: Callable[[str], object]) -> None:
+        self._leases = leases
+        self._on_signal = on_signal
+        self._profiles: dict[int, Profile] = {}
+        self._heard_at: dict[int, float] = {}
+        self._retired: list[tuple[str, bool]] = []
+        self._news = asyncio.Event()
+        self._closing = False
+        self._next_survey: float | None = None
+
+    def report(self, profile: Profile) -> None:
+        known = self._profiles.get(profile.pid)
+        if not known or (known.identity, known.state) != (profile.identity, profile.state):
+            self._news.set()
+        self._profiles[profile.pid] = profile
+        self._heard_at[profile.pid] = time.monotonic()
+
+    def retire(self, pid: int, crashed: bool) -> None:
+        """The process has ended: put back its jobs now."""
+        self._heard_at.pop(pid, None)
+        if profile := self._profiles.pop(pid, None):
+            self._retired.append((profile.identity, crashed))
+            self._news.set()
+
+    def close(self) -> None:
+        """Make `run` return, after one more try for the retired."""
+        self._closing = True
+        self._news.set()
+
+    async def run(self) -> None:
+        while True:
+            self._news.clear()
+            last = self._closing
+            try:
+                pause = await self._beat()
+            except StoreError as error:
+                log.debug("Heartbeat: %s", error)  # the workers report an outage
+                pause = RETRY_PAUSE
+            except Exception:
+                log.exception("The heartbeat failed, and will try again.")
+                pause = 1.0
+            if last:
+                await self._leases.close()
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), pause)
+
+    async def _beat(self) -> float | None:
+        """Returns how long to wait for the next."""
+        while self._retired:
+            await self._leases.release(*self._retired[0])
+            del self._retired[0]
+        if self._closing or not (profiles := list(self._profiles.values())):
+            return None
+        for signal in await self._leases.beat(profiles):
+            self._on_signal(signal)
+        lease = profiles[0].terms.lease
+        for profile in profiles:
+            await self._warn_if_blocked(profile, lease)
+        await self._warn_of_unserved(lease)
+        return lease / BEATS_A_LEASE
+
+    async def _warn_if_blocked(self, profile: Profile, lease: float) -> None:
+        silence = time.monotonic() - self._heard_at.get(profile.pid, float("inf"))
+        if silence > max(1.0, lease / 4) and profile.state != "starting":
+            del self._heard_at[profile.pid]  # so this is said once
+            jobs = sorted(map(_describe, await self._leases.running(profile.identity)))
+            log.warning(
+                "Process %d has not turned its event loop for %.0f s. An async job is blocking, "
+                "or a job holds the GIL. Running: %s",
+                profile.pid,
+                silence,
+                ", ".join(jobs[:20]) or "no job",
+            )
+
+    async def _warn_of_unserved(self, lease: float) -> None:
+        now = time.monotonic()
+        if self._next_survey is None:
+            self._next_survey = now + lease / 2  # the rest of the fleet may be starting too
+        elif now >= self._next_survey:
+            self._next_survey = now + lease * UNSERVED_EVERY
+            if queues := await self._leases.unserved():
+                log.warning(
+                    "Jobs are waiting on queues that no worker serves: %s", ", ".join(queues)
+                )
+
+
+def _describe(payload: bytes) -> str:
+    try:
+        fields = Fields(payload)
+        return f"{fields.get('wrapped') or fields.get('class')} {fields.get('jid')}"
+    except BadPayload:
+        return "an unreadable payload"
+
+
+@asynccontextmanager
+async def heartbeat_thread(
+    backend: Backend, on_signal: Callable[[str], object]
+) -> AsyncIterator[Callable[[Profile], object]]:
+    """For a worker that has no supervisor. Gives the function to report to."""
+    home = asyncio.get_running_loop()
+    heartbeat = Heartbeat(backend.leases(), lambda name: home.call_soon_threadsafe(on_signal, name))
+    loop = asyncio.new_event_loop()
+    ended: Future[None] = Future()
+
+    def beat() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(heartbeat.run())
+        ended.set_result(None)
+
+    thread = threading.Thread(target=beat, name="fairkiq-heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield lambda profile: loop.call_soon_threadsafe(heartbeat.report, profile)
+    finally:
+        loop.call_soon_threadsafe(heartbeat.close)
+        await asyncio.shield(asyncio.wrap_future(ended))
+        thread.join()

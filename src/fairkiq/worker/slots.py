@@ -1,0 +1,133 @@
+"""A worker's slots: claims go in, each runs as a task or on a thread, and outcomes come out."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import TYPE_CHECKING
+
+from fairkiq.core import crashes
+from fairkiq.core.errors import BadPayload
+from fairkiq.core.outcome import Claim, Outcome
+from fairkiq.worker.executor import Executor, Run
+from fairkiq.worker.failures import follow_up
+from fairkiq.worker.threads import Threads
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+
+log = logging.getLogger("fairkiq")
+
+
+class Slots:
+    def __init__(self, app: "App", count: int, threads: Threads, wake: Callable[[], None]) -> None:
+        self._app = app
+        self._executor = Executor(app)
+        self._count = count
+        self._threads = threads
+        self._wake = wake
+        self._loop = asyncio.get_running_loop()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._outcomes: list[Outcome] = []
+        self._closed = False
+        self._suspect: Run | None = None  # a job that must run alone
+        self._suspect_waits = False
+        self._wary = False  # more suspects probably follow, so claim one job at a time
+        self.held = 0
+        """Claims whose outcome has not been taken."""
+
+    @property
+    def wanted(self) -> int:
+        if self._closed or self._suspect:
+            return 0
+        return 1 if self._wary else self._count - self.held
+
+    @property
+    def has_outcomes(self) -> bool:
+        return bool(self._outcomes)
+
+    def take_outcomes(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        self.held -= len(outcomes)
+        if self._suspect and not self.held:
+            self._suspect = None
+        return outcomes
+
+    def start(self, claims: list[Claim]) -> None:
+        """Call it after every exchange, once the store knows the outcomes taken so far."""
+        self.held += len(claims)
+        for claim in claims:
+            if self._closed:
+                self._settle(Outcome(claim, "return"))
+                continue
+            try:
+                run = self._executor.prepare(claim)
+            except BadPayload as error:
+                log.error("A payload in %r is not a job (%s). It is dead.", claim.lane.queue, error)
+                self._settle(Outcome(claim, "dead"))
+                continue
+            if not (run.envelope.ours.crashes and crashes.must_run_alone(run.envelope.ours)):
+                self._launch(run)
+            elif self._suspect:
+                self._settle(Outcome(claim, "return"))
+            else:
+                log.warning(
+                    "Job %s was running in several crashes, and will run alone.", run.job.jid
+                )
+                self._suspect, self._suspect_waits = run, True
+
+        if self._suspect and self._suspect_waits and self.held == 1:
+            self._suspect_waits = False
+            self._launch(self._suspect)
+        if self._wary and not self._suspect:
+            self._wake()
+        self._wary = self._suspect is not None
+
+    def close(self) -> None:
+        """Start nothing more."""
+        self._closed = True
+        if self._suspect and self._suspect_waits:
+            self._suspect_waits = False
+            self._settle(Outcome(self._suspect.claim, "return"))
+
+    async def abandon(self, grace: float) -> None:
+        """Cancel what can be cancelled. Whatever those runs make of it, they have no outcome."""
+        tasks, self._tasks = self._tasks, {}
+        for task in tasks.values():
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks.values(), timeout=grace)
+
+    def _launch(self, run: Run) -> None:
+        if self._executor.async_layers or (run.spec and run.spec.is_async):
+            self._spawn(run, self._run_as_task(run), Context())
+        else:
+            self._threads.submit(Context(), self._executor.run, self._ran, run)
+
+    def _spawn(self, run: Run, work: Coroutine[None, None, None], context: Context) -> None:
+        self._tasks[run.claim.token] = self._loop.create_task(work, context=context)
+
+    async def _run_as_task(self, run: Run) -> None:
+        await self._executor.arun(run, self._threads.call)
+        if self._tasks.pop(run.claim.token, None):
+            self._ran(run)
+
+    def _ran(self, run: Run) -> None:
+        if run.error is None:
+            self._settle(Outcome(run.claim))
+        else:
+            self._spawn(run, self._follow_up(run, run.error), run.context)
+
+    async def _follow_up(self, run: Run, error: BaseException) -> None:
+        try:
+            outcome = await follow_up(self._app, self._threads, run, error)
+        except Exception:
+            log.exception("The failure could not be recorded. The job is in the dead set, intact.")
+            outcome = Outcome(run.claim, "dead", failed=True)
+        if self._tasks.pop(run.claim.token, None):
+            self._settle(outcome)
+
+    def _settle(self, outcome: Outcome) -> None:
+        if not self._outcomes:
+            self._wake()
+        self._outcomes.append(outcome)

@@ -1,0 +1,195 @@
+"""One process's worker: it exchanges outcomes for claims until it is told to stop."""
+
+import asyncio
+import inspect
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING, Literal, Self
+
+from fairkiq.backends.protocol import Consumer, Profile
+from fairkiq.core.errors import ConfigError, StoreError
+from fairkiq.core.hooks import Event
+from fairkiq.core.outcome import Lane
+from fairkiq.core.routing import Router
+from fairkiq.worker.failures import call_hook
+from fairkiq.worker.heartbeat import heartbeat_thread
+from fairkiq.worker.introspection import log_stacks, resident_kb
+from fairkiq.worker.settings import Settings
+from fairkiq.worker.slots import Slots
+from fairkiq.worker.threads import Threads
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+
+log = logging.getLogger("fairkiq")
+
+TICK = 0.25
+GRACE = 1.0  # for each of: cancelled jobs to unwind, last outcomes to be sent
+
+
+class Worker:
+    """Use it once, as `async with app.worker(): ...`. Leaving the block stops it gracefully."""
+
+    def __init__(self, app: "App", settings: Settings) -> None:
+        self._app = app
+        self._timeout = settings.timeout
+        self._terms = settings.terms(app.registry.weights)
+        self._backend = app.store.backend()
+        self._router = Router(app.registry.jobs, app.wire)
+        self._identity = ""
+        self._started_at = 0.0
+        self._state: Literal["starting", "running", "quiet"] = "starting"
+        self._woken = asyncio.Event()
+        self._exchanging = False
+        self._started = asyncio.Event()
+        self._quiet = asyncio.Event()
+        self._stopping = asyncio.Event()
+
+    def quiet(self) -> None:
+        """Take no more jobs, for good. Those that are running go on."""
+        self._quiet.set()
+
+    def stop(self, timeout: float | None = None) -> None:
+        """Go quiet, give running jobs until the timeout, and put back the rest."""
+        if timeout is not None:
+            self._timeout = timeout
+        self._quiet.set()
+        self._stopping.set()
+
+    def signal(self, name: str) -> None:
+        """Act on one of Sidekiq's signals."""
+        if action := {"TSTP": self.quiet, "TERM": self.stop, "TTIN": log_stacks}.get(name):
+            action()
+
+    async def __aenter__(self) -> Self:
+        self._serving = asyncio.create_task(self._serve_with_own_heartbeat(), name="fairkiq-worker")
+        self._serving.add_done_callback(lambda _: self._started.set())
+        try:
+            await self._started.wait()
+        except asyncio.CancelledError:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+            raise
+        if self._serving.done():
+            self._serving.result()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.stop()
+        await self._serving
+
+    async def _serve_with_own_heartbeat(self) -> None:
+        async with heartbeat_thread(self._backend, self.signal) as report:
+            await self.serve(report)
+
+    async def serve(self, report: Callable[[Profile], object]) -> None:
+        """Work until stopped. Whoever gets the reports must beat for this worker."""
+        if self._started_at:
+            raise ConfigError("A worker runs once. Make another with app.worker().")
+        self._started_at = time.time()
+        self._report = report
+        async with AsyncExitStack() as stack:
+            self._threads = Threads()
+            stack.callback(self._threads.close)
+            slots = Slots(self._app, self._terms.concurrency, self._threads, self.wake)
+            consumer = self._backend.consumer(self._terms, self)
+            stack.push_async_callback(self._close, consumer)
+            await consumer.open()
+            for hook in self._app.hooks["startup"]:
+                if inspect.isawaitable(result := hook()):
+                    await result
+            stack.push_async_callback(self._call_hooks, "shutdown")
+            await self._work(consumer, slots)
+
+    async def _work(self, consumer: Consumer, slots: Slots) -> None:
+        self._become("running")
+        queues = ", ".join(self._terms.queues)
+        log.info(
+            "Serving %s with %d slots, on %s", queues, self._terms.concurrency, self._backend.name
+        )
+        self._started.set()
+        tasks = [
+            asyncio.create_task(self._wind_down(slots), name="fairkiq-wind-down"),
+            asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
+            asyncio.create_task(self._tick(), name="fairkiq-tick"),
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        except Exception:
+            log.exception("The worker has failed.")
+            raise
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await slots.abandon(GRACE)
+
+    async def _exchange(self, consumer: Consumer, slots: Slots) -> None:
+        while True:
+            self._woken.clear()
+            self._exchanging = True
+            slots.start(await consumer.exchange(slots.take_outcomes(), slots.wanted))
+            self._exchanging = False
+            await self._woken.wait()
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            self.wake()
+            self._become(self._state)  # the pulse that shows this loop is turning
+
+    async def _wind_down(self, slots: Slots) -> None:
+        await self._quiet.wait()
+        slots.close()
+        self._become("quiet")
+        log.info("Quiet: taking no more jobs.")
+        await self._call_hooks("quiet")
+        await self._stopping.wait()
+        if slots.held:
+            log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
+        await self._settled(lambda: not slots.held, self._timeout)
+        await slots.abandon(GRACE)
+        await self._settled(lambda: not slots.has_outcomes, GRACE)
+
+    async def _settled(self, condition: Callable[[], bool], timeout: float) -> None:
+        """Wait until `condition` holds and the store has heard, or until the timeout."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._exchanging or not condition():
+                    await asyncio.sleep(0.005)
+
+    async def _close(self, consumer: Consumer) -> None:
+        try:
+            await consumer.close()
+        except StoreError as error:
+            if self._state != "starting":
+                log.warning("%s Unfinished jobs go back when this worker's lease expires.", error)
+
+    async def _call_hooks(self, event: Event) -> None:
+        for hook in self._app.hooks[event]:
+            await call_hook(event, hook, None)
+
+    def _become(self, state: Literal["starting", "running", "quiet"]) -> None:
+        self._state = state
+        self._report(
+            Profile(
+                self._identity, os.getpid(), self._started_at, self._terms, state, resident_kb()
+            )
+        )
+
+    # What the consumer asks of its worker.
+
+    def joining(self, identity: str) -> None:
+        self._identity = identity
+        self._become(self._state)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
+        # On a thread, since a priority function is the user's and may block.
+        return await self._threads.call(self._router.lanes, payloads) if payloads else []
