@@ -74,5 +74,7 @@ def _checked(url: object, source: str) -> str:
 
 def redacted(url: str) -> str:
     """The URL with no credentials, even where a password holds characters that need escaping."""
-    without_options = re.sub(r"\?\w+=.*", "", url, flags=re.DOTALL)
-    return printable(re.sub(r"^([\w+]+://)?.*@", r"\1", without_options, flags=re.DOTALL))
+    scheme, rest = re.split(r"(?<=://)", url, maxsplit=1) if "://" in url else ("", url)
+    credentials, _, location = rest.rpartition("@")
+    # After a "?", an "@" may end a password or lie inside one: neither side is safe to show.
+    return printable(scheme + ("..." if "?" in credentials else location.partition("?")[0]))

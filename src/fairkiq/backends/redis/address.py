@@ -21,7 +21,7 @@ class Address:
         if url.startswith("embedded://"):
             self.embedded = EmbeddedServer(url.removeprefix("embedded://"))
             self.url = f"embedded://{self.embedded.folder}"
-        self.name = redacted(self.url)
+        self.name = self.url if self.embedded else redacted(url)
         self._direct_url = self.embedded.socket_url if self.embedded else url
         self.timeout: float = self._check()
 
@@ -48,6 +48,8 @@ class Address:
         """Returns the timeout. No error here may repeat a part of the password."""
         try:
             parts = urlsplit(self._direct_url)
+            if parts.fragment or "@" in parts.query:
+                raise ValueError
             options = redis.connection.parse_url(self._direct_url)  # type: ignore[no-untyped-call]
             self._make(redis, TIMEOUT)
         except TypeError as error:
@@ -56,10 +58,7 @@ class Address:
         except (ValueError, redis.RedisError):
             problem = "its port or an option is wrong, or its password needs percent-encoding"
         else:
-            if parts.fragment:
-                problem = "its password needs percent-encoding"
-            elif parts.scheme != "unix" and not re.fullmatch(r"/?\d*/?", parts.path):
-                problem = "the database must be a number, and a password percent-encoded"
-            else:
+            if parts.scheme == "unix" or re.fullmatch(r"/?\d*/?", parts.path):
                 return float(options.get("socket_timeout", TIMEOUT))
+            problem = "the database must be a number, and a password percent-encoded"
         raise ConfigError(f"The store URL {self.name} cannot be used: {problem}.")

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 import socket
-import time
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any
 
 from fairkiq.backends.protocol import Listener, Terms
@@ -119,7 +119,7 @@ class RedisConsumer:
             "token": self._next_token,
         }
         # What is absent costs Redis nothing to parse.
-        if charges := self._shares.charges(ended, time.monotonic() * 1000):
+        if charges := self._shares.charges(ended, monotonic() * 1000):
             request["charges"] = charges
         if self._shares.debts:
             request["debts"] = self._shares.debts
@@ -134,7 +134,7 @@ class RedisConsumer:
 
     def _accept(self, groups: list[list[Any]], clock: bytes | None = None) -> list[Claim]:
         claims, batches = [], []
-        now = time.monotonic() * 1000
+        now = monotonic() * 1000
         token = self._next_token
         for lane_id, deposit, *payloads in groups:
             lane = parse_lane_id(lane_id := lane_id.decode())

@@ -104,6 +104,14 @@ def _uncertain(error: BaseException, parcels: Sequence[Parcel]) -> EnqueueUncert
     return EnqueueUncertain(f"{error} It is unknown whether {which} stored.", jids)
 
 
+async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
+    """A loop finalises an async generator that is dropped, or as it ends. It has no other hook."""
+    try:
+        yield
+    finally:
+        await link.close()
+
+
 class _Combiner:
     """One event loop's pushes. Those that arrive during a round trip share the next one."""
 
@@ -112,14 +120,7 @@ class _Combiner:
         self._sender = sender
         self._waiting: deque[tuple[Sequence[Parcel], asyncio.Future[None]]] = deque()
         self._flusher: asyncio.Task[None] | None = None
-        self.lifetime = self._close_with_loop()
-
-    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
-        # A loop finalises its async generators as it ends. It offers no other such hook.
-        try:
-            yield
-        finally:
-            await self._link.close()
+        self.lifetime = _close_with_loop(link)
 
     def push(self, parcels: Sequence[Parcel]) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()

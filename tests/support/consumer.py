@@ -1,0 +1,32 @@
+"""A consumer with no worker around it, so that a test decides every exchange."""
+
+from contextlib import asynccontextmanager
+
+from fairkiq.worker.settings import Settings
+
+
+class Hand:
+    def __init__(self, app, queues):
+        self.terms = Settings(lease=600).terms(queues)
+        self.consumer = app.store.backend().consumer(self.terms, self)
+        self.exchange = self.consumer.exchange
+        self.woken = False
+
+    def joining(self, identity):
+        self.identity = identity
+
+    def wake(self):
+        self.woken = True
+
+    async def lanes(self, payloads):
+        return [None] * len(payloads)
+
+
+@asynccontextmanager
+async def consumer_of(app, **queues):
+    hand = Hand(app, queues or {"a": 1, "b": 1})
+    try:
+        await hand.consumer.open()
+        yield hand
+    finally:
+        await hand.consumer.close()

@@ -1,0 +1,12 @@
+require "sidekiq"
+require "sidekiq/api"
+
+Redis.silence_deprecations = true
+
+class RubyEcho
+  include Sidekiq::Worker
+
+  def perform(*args)
+    File.write("ledger", JSON.generate({event: "ruby", args: args, jid: jid}) + "\n", mode: "a")
+  end
+end

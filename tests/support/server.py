@@ -1,0 +1,94 @@
+"""A private Redis on loopback, and ways to look inside it."""
+
+import json
+import socket
+import subprocess
+from contextlib import suppress
+
+import redis
+
+from fairkiq.backends.redis.embedded import server_program
+from support.waiting import wait_for
+
+INDEX = ("ready", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __init__(self, folder, *options, password=None):
+        self.port = free_port()
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.redis = redis.Redis.from_url(self.url, protocol=2)
+        self._folder = folder
+        self._command = [server_program(), "--bind", "127.0.0.1", "--port", str(self.port)]
+        self._command += [
+            "--save",
+            "",
+            *options,
+            *(["--requirepass", password] if password else []),
+        ]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, cwd=self._folder, stdout=subprocess.DEVNULL)
+        wait_for(self._answers)
+
+    def stop(self):
+        self.redis.close()
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        with suppress(redis.ConnectionError):
+            return self.redis.ping()
+
+    def now(self):
+        seconds, microseconds = self.redis.time()
+        return seconds + microseconds / 1e6
+
+    def push(self, name, *args, queue="default", **fields):
+        """As Ruby would."""
+        payload = {"class": name, "args": args, "queue": queue, "jid": "0" * 24, "retry": True}
+        self.redis.lpush(f"queue:{queue}", json.dumps(payload | fields))
+
+    def size(self, key):
+        return self.redis.zcard(key)
+
+    def claimed(self):
+        return sum(self.redis.hlen(key) for key in self.redis.keys("fairkiq:claims:*"))
+
+    def waiting(self):
+        return sum(self.redis.llen(key) for key in self.redis.keys("fairkiq:lane:*"))
+
+    def make_due(self, key):
+        members = self.redis.zrange(key, 0, -1)
+        self.redis.zadd(key, {member: number for number, member in enumerate(members)}, xx=True)
+
+    # A test takes what it expects to find. Whatever nobody takes is a leak.
+
+    def take_raw(self, key):
+        is_set = self.redis.type(key) == b"zset"
+        items = self.redis.zrange(key, 0, -1) if is_set else self.redis.lrange(key, 0, -1)[::-1]
+        self.redis.delete(key)
+        return items
+
+    def take(self, key):
+        return [json.loads(item) for item in self.take_raw(key)]
+
+    def take_waiting(self):
+        jobs = [job for key in sorted(self.redis.keys("fairkiq:lane:*")) for job in self.take(key)]
+        for pattern in INDEX:
+            for key in self.redis.keys(f"fairkiq:{pattern}"):
+                self.redis.delete(key)
+        return jobs
+
+    def strays(self):
+        def belongs(key):
+            lasting = key in (b"fairkiq:format", b"queues") or key.startswith(b"stat:")
+            return lasting or self.redis.ttl(key) != -1
+
+        return [key for key in self.redis.keys() if not belongs(key)]

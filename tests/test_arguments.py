@@ -1,0 +1,250 @@
+"""An argument arrives equal and with its type, or is refused at enqueue by name."""
+
+import enum
+import json
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal, NewType, Optional
+from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.waiting import drain, until
+
+from fairkiq import ArgumentError
+from fairkiq.core.values import Codec
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Line:
+    sku: UUID
+    price: Decimal
+
+
+class Point(msgspec.Struct):
+    x: int
+    colour: Colour
+
+
+class Customer(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True)
+    id: UUID = pydantic.Field(alias="customerId")
+    since: date = date(2020, 1, 1)
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+OrderId = NewType("OrderId", UUID)
+REPEATED_HOUR = datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
+
+
+def taking(app, annotation, seen=None):
+    def take(value, *, again=None):
+        seen.extend([value, again])
+
+    if annotation is not None:
+        take.__annotations__ = {"value": annotation, "again": annotation}
+    return app.job(take)
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth - 1):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (UUID, uuid4()),
+        (OrderId, uuid4()),
+        (Optional[UUID], None),  # noqa: UP045
+        ("UUID | None", uuid4()),
+        (Decimal, Decimal("0.10")),
+        (datetime, datetime(2027, 1, 4, 12, 0, 0, 123456, UTC)),
+        (datetime, datetime(2027, 1, 4)),
+        (timedelta, timedelta(days=1, microseconds=5)),
+        (Colour, Colour.RED),
+        (bytes, bytes(range(256))),
+        (Line, Line(uuid4(), Decimal("9.99"))),
+        (list[Line], [Line(uuid4(), Decimal(1))]),
+        (Point, Point(1, Colour.RED)),
+        (Customer, Customer(customerId=uuid4())),
+        (list[Customer] | None, [Customer(customerId=uuid4())]),
+        (dict[int, str], {1: "one"}),
+        (tuple[int, str], (1, "one")),
+        (frozenset[int], frozenset({1, 2})),
+        (Literal["a", "b"], "a"),
+        (float, 1.0),
+        (int, 2**200),
+        (list[int], [-(2**64) - 1]),
+        (None, {"a": [2**70, 1.0, None, True, "Zoë ☃", {}, []]}),
+        (None, nested(97)),
+        (None, ["[" * 500, '\\"{' * 500, [[]] * 500]),
+        (Any, "text"),
+        ("OnlyForTypeCheckers", 7),
+        (UUID | str, "plain"),
+    ],
+)
+async def test_values_arrive_whole(app, store, annotation, value):
+    seen = []
+    taking(app, annotation, seen).enqueue(value, again=value)
+    await drain(app, store)
+    assert seen == [value, value]
+    assert [type(arrived) for arrived in seen] == [type(value)] * 2
+
+
+async def test_a_time_in_the_hour_that_repeats_is_accepted(app, store):
+    seen = []
+    taking(app, list[datetime], seen).enqueue([REPEATED_HOUR])
+    await drain(app, store)
+    assert seen[0][0].timestamp() == REPEATED_HOUR.timestamp()
+
+
+async def test_star_parameters_are_typed_too(app, store):
+    seen = []
+
+    @app.job
+    def spread(*ids: UUID, **prices: Decimal):
+        seen.append((ids, prices))
+
+    spread.enqueue(one := uuid4(), tea=Decimal("1.50"))
+    await drain(app, store)
+    assert seen == [((one,), {"tea": Decimal("1.50")})]
+
+
+cyclic = []
+cyclic.append(cyclic)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "message"),
+    [
+        (None, uuid4(), "would arrive as '.*Annotate it"),
+        (None, Decimal(1), "would arrive as '1'"),
+        (None, b"bytes", "Annotate it"),
+        (None, datetime.now(UTC), "Annotate it"),
+        (None, {1: "one"}, "string keys"),
+        (None, (1, 2), r"would arrive as \[1, 2\]"),
+        (None, float("nan"), "no NaN"),
+        (None, {"deep": [float("inf")]}, "finite numbers"),
+        (float | None, float("nan"), "no NaN"),
+        (None, object(), "JSON cannot hold"),
+        (None, "\ud800", "cannot be sent"),
+        pytest.param(int, 10**5000, "cannot be sent", id="5000 digits"),
+        (None, nested(98), "97 levels"),
+        pytest.param(None, nested(5000), "97 levels", id="very deep"),
+        pytest.param(None, cyclic, "contains itself", id="cyclic"),
+        pytest.param(bytes, b"x" * 6_100_000, "limit is 8,000,000", id="large"),
+        (int, "7", "Expected `int`, got `str`"),
+        (int, True, "Expected `int`, got `bool`"),
+        (str, None, "Expected `str`, got `null`"),
+        (UUID, str(UUID(int=7)), "exactly the annotated type"),
+        (list[int], [1, "2"], r"at `\$\[1\]`"),
+        (Login, Login(password="secret"), "would arrive as"),
+        ("OnlyForTypeCheckers", uuid4(), "importable at run time"),
+        (UUID | str, uuid4(), "annotation cannot be read"),
+    ],
+)
+def test_what_would_not_arrive_whole_is_refused(app, annotation, value, message):
+    with pytest.raises(ArgumentError, match=f"Argument 'value' of take .*{message}") as raised:
+        taking(app, annotation).enqueue(value)
+    assert len(str(raised.value)) < 600
+
+
+def test_the_payload_limit_covers_the_whole_job(make_app, store):
+    take = taking(make_app(max_payload_size=1000), str)
+    with pytest.raises(ArgumentError, match="payload of take takes 1,.* the limit is 1,000"):
+        take.enqueue("x" * 500, again="x" * 500)
+    take.enqueue("x" * 500)
+    assert len(store.take_waiting()) == 1
+
+
+def test_custom_is_checked_like_an_argument(app):
+    with pytest.raises(ArgumentError, match="custom .* would arrive as"):
+        taking(app, None).using(custom={"id": uuid4()}).enqueue(1)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {}, "missing a required argument: 'value'"),
+        ((1, 2), {}, "too many positional"),
+        ((1,), {"agian": 1}, "unexpected keyword argument 'agian'"),
+    ],
+)
+def test_a_call_of_the_wrong_shape_is_refused(app, args, kwargs, message):
+    with pytest.raises(ArgumentError, match=rf"take\(value, \*, again\): .*{message}"):
+        taking(app, None).bind(*args, **kwargs)
+
+
+async def test_a_foreign_argument_of_the_wrong_type_fails_the_job(app, store):
+    taking(app, UUID)
+    store.push("take", "nonsense", queue="take")
+    await drain(app, store)
+    assert "Argument 'value' of take does not fit" in store.take("retry")[0]["error_message"]
+
+
+async def test_a_lone_object_fills_a_job_that_takes_only_keywords(app, store):
+    seen = []
+
+    @app.job(queue="default")
+    def keywords(*, day: date, size=1):
+        seen.append((day, size))
+
+    @app.job(queue="default")
+    def positional(options):
+        seen.append(options)
+
+    store.push("keywords", {"day": "2027-01-04"})
+    store.push("positional", {"day": "2027-01-04"})
+    await drain(app, store, concurrency=1)
+    assert seen == [(date(2027, 1, 4), 1), {"day": "2027-01-04"}]
+
+
+async def test_no_move_changes_a_payload(app, store):
+    awkward = [2**63 - 1, 2**80, [], {}, 1.0, "Zoë"]
+    seen = []
+
+    @app.job(backoff=0, retry=1)
+    def fail(*args):
+        seen.append(json.dumps(args))
+        raise ValueError
+
+    fail.using(delay=0.01).enqueue(*awkward)
+    async with app.worker():
+        await until(lambda: store.size("dead"))
+    assert [*seen, json.dumps(store.take("dead")[0]["args"])] == [json.dumps(awkward)] * 3
+
+
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.uuids() | st.binary(),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text() | st.integers(), inner)
+    ),
+    max_leaves=8,
+)
+
+
+@given(values)
+def test_any_value_is_refused_exactly_when_json_would_change_it(value):
+    try:
+        survives = repr(json.loads(json.dumps(value, allow_nan=False))) == repr(value)
+    except (TypeError, ValueError):
+        survives = False
+    try:
+        assert repr(json.loads(bytes(Codec("It").dump(value)))) == repr(value)
+    except ArgumentError:
+        assert not survives
