@@ -1,0 +1,32 @@
+require "sidekiq"
+require "hiredis"
+require "redis/connection/hiredis"
+
+JOBS = Integer(ENV.fetch("BENCH_JOBS"))
+WARM_UP = JOBS / 10
+
+Redis.silence_deprecations = true
+Sidekiq.redis = {url: ENV.fetch("BENCH_URL"), driver: :hiredis}
+Sidekiq.logger.level = Logger::ERROR
+
+def clock = Process.clock_gettime(Process::CLOCK_MONOTONIC)
+
+def report(rate) = File.write(ENV.fetch("BENCH_RESULT"), "#{rate}\n")
+
+class Noop
+  include Sidekiq::Worker
+  @@done = 0
+
+  def perform(number, text, flag)
+    @@done += 1
+    @@started = clock if @@done == WARM_UP
+    report((JOBS - WARM_UP) / (clock - @@started)) if @@done == JOBS
+  end
+end
+
+if __FILE__ == $0
+  started = clock
+  calls = JOBS.times.map { |number| [number, "a short string", true] }
+  ARGV[0] == "bulk" ? Noop.perform_bulk(calls) : calls.each { |args| Noop.perform_async(*args) }
+  report(JOBS / (clock - started))
+end

@@ -1,0 +1,92 @@
+"""A private Redis, and processes that report one figure each."""
+
+import os
+import platform
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import redis
+
+from fairkiq.backends.redis.embedded import server_program
+
+CONTENDERS = Path(__file__).parent / "contenders"
+PATIENCE = 120
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+    return value
+
+
+class Rig:
+    def __init__(self, port, folder):
+        self.url = f"redis://127.0.0.1:{port}/0"
+        self.redis = redis.Redis.from_url(self.url)
+        self.folder = Path(folder)
+        self.result = self.folder / "result"
+
+    def answers(self):
+        with suppress(redis.ConnectionError):
+            return self.redis.ping()
+
+    def describe(self):
+        info = self.redis.info()
+        server = f"Valkey {info['valkey_version']}" if "valkey_version" in info else None
+        return (
+            f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
+            f"{server or 'Redis ' + info['redis_version']} on TCP loopback without persistence"
+        )
+
+    @contextmanager
+    def running(self, command, **env):
+        """A contender's process, with everything that it starts."""
+        self.result.write_text("")
+        env = {**os.environ, **{name: str(value) for name, value in env.items()}}
+        env |= {"BENCH_URL": self.url, "BENCH_RESULT": str(self.result)}
+        with (self.folder / "log").open("w") as log:
+            process = subprocess.Popen(
+                command, cwd=CONTENDERS, env=env, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def measure(self, command, **env):
+        """Run a command until it reports its figure."""
+        with self.running(command, **env) as process:
+            wait_for(lambda: process.poll() is not None or self.reported(), command)
+            if not self.reported():
+                raise RuntimeError(f"{command} failed:\n{(self.folder / 'log').read_text()}")
+        return float(self.result.read_text())
+
+    def reported(self):
+        return self.result.read_text().endswith("\n")
+
+
+@contextmanager
+def rig():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [server_program(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
+    ):
+        try:
+            rig = Rig(port, folder)
+            wait_for(rig.answers, "Redis")
+            yield rig
+        finally:
+            server.terminate()
