@@ -1,6 +1,7 @@
 """The command line: its config, its errors, `dev` and `demo`."""
 
 import codecs
+import re
 from pathlib import Path
 
 import pytest
@@ -144,3 +145,13 @@ raise SystemExit(story.tell())
 """
     demo = fleet.python("-c", script, TMPDIR=str(tmp_path))
     assert (demo.wait(), "FAILED" in demo.log) == (1, True)
+
+
+def test_the_readmes_first_screen_gets_a_job_running(fleet):
+    del fleet.env["FAIRKIQ_URL"]
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    fleet.write("shop.py", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
+    dev = fleet.fairkiq(*re.search(r"^fairkiq (dev \S+)", readme, re.MULTILINE)[1].split())
+    dev.logs("Serving")
+    fleet.python("-c", re.search(r'^python -c "(.*?)"', readme, re.MULTILINE)[1])
+    dev.logs("Hello, Ada")
