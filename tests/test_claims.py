@@ -15,7 +15,7 @@ from fairkiq.core.outcome import Lane, Outcome, Parcel
 
 
 def push(app, *lanes):
-    parcels = [Parcel(str(n), str(n).encode(), lane) for n, lane in enumerate(lanes)]
+    parcels = [Parcel(str(n), "job", str(n).encode(), lane) for n, lane in enumerate(lanes)]
     app.store.backend().producer.push(parcels)
 
 

@@ -9,6 +9,7 @@ from support.waiting import drain, until
 
 from fairkiq import ConfigError, EnqueueUncertain, StoreFull, StoreUnavailable
 
+PUSHED = b"$0\r\n\r\n"
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 
@@ -49,7 +50,7 @@ async def test_a_password_is_used_and_a_wrong_one_is_named(make_app, make_server
 
 async def test_a_lost_reply_does_not_double_an_enqueue(make_app, proxy, store, enqueue):
     record, _ = recorder(make_app(url=proxy.url))
-    lost = proxy.lose_replies(1, b":1\r\n")
+    lost = proxy.lose_replies(1, PUSHED)
     await enqueue(record, 1)
     await enqueue(record, 2)
     assert (len(lost), [job["args"] for job in store.take_waiting()]) == (1, [[1], [2]])
@@ -57,7 +58,7 @@ async def test_a_lost_reply_does_not_double_an_enqueue(make_app, proxy, store, e
 
 async def test_an_enqueue_that_cannot_be_confirmed_says_so(make_app, proxy, store, enqueue):
     record, _ = recorder(make_app(url=proxy.url))
-    proxy.lose_reply = lambda reply: reply.startswith(b":")
+    proxy.lose_reply = lambda reply: reply == PUSHED
     with pytest.raises(EnqueueUncertain, match="unknown whether job") as raised:
         await enqueue(record, 1)
     assert raised.value.jids == [job["jid"] for job in store.take_waiting()]

@@ -34,7 +34,7 @@ def test_an_explicit_queue_wins_over_the_defaults_and_the_convention(make_app):
 def test_jobs_that_share_a_queue_must_agree_on_its_weight(app):
     app.job(name="a", queue="shared", queue_weight=2)(lambda: None)
     app.job(name="b", queue="shared")(lambda: None)
-    with pytest.raises(ConfigError, match="a and c share the queue 'shared'.* 2 and 3"):
+    with pytest.raises(ConfigError, match="a and c share the queue 'shared'.* 2.0 and 3.0"):
         app.job(name="c", queue="shared", queue_weight=3)(lambda: None)
 
 

@@ -33,12 +33,12 @@ def test_a_stop_lets_running_jobs_finish(fleet, store, signal, to_group):
 
 def test_jobs_that_outlast_the_timeout_go_back_unchanged_and_in_front(fleet, store):
     jobs.app.enqueue_many(job.bind(n) for n, job in enumerate([jobs.gated, jobs.async_gated] * 3))
-    before = store.redis.lrange("fairkiq:lane:work|0|", 0, -1)
+    before = store.redis.lrange("fairkiq:lane:|work|0", 0, -1)
     worker = fleet.worker("-c", "4", "-t", "0.1")
     fleet.noted("started", 4)
 
     assert worker.stop() == 0
-    assert store.redis.lrange("fairkiq:lane:work|0|", 0, -1) == before
+    assert store.redis.lrange("fairkiq:lane:|work|0", 0, -1) == before
     assert numbers(fleet.notes("cancelled")) == [1, 3]
     assert len(store.take_waiting()) == 6
 

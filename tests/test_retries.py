@@ -212,7 +212,7 @@ async def test_what_is_not_a_job_goes_to_the_dead_set_intact(app, store, place):
     if place == "schedule":
         store.redis.zadd("schedule", dict.fromkeys(NOT_JOBS, 1))
     else:
-        key = "queue:default" if place == "inbox" else "fairkiq:lane:default|0|"
+        key = "queue:default" if place == "inbox" else "fairkiq:lane:|default|0"
         store.redis.lpush(key, *NOT_JOBS)
     store.push("work")
     await drain(app, store)

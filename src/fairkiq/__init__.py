@@ -7,6 +7,7 @@ from fairkiq.core.context import current_job, current_tenant, tenant
 from fairkiq.core.errors import (
     ArgumentError,
     ConfigError,
+    Denied,
     Discard,
     EnqueueUncertain,
     FairkiqError,
@@ -18,20 +19,25 @@ from fairkiq.core.errors import (
     UnknownJob,
 )
 from fairkiq.core.job import Job
+from fairkiq.core.limit import Limit
 from fairkiq.core.version import __version__
 from fairkiq.definition import JobDef
+from fairkiq.policy.request import PolicyRequest
 
 __all__ = [
     "App",
     "ArgumentError",
     "Call",
     "ConfigError",
+    "Denied",
     "Discard",
     "EnqueueUncertain",
     "FairkiqError",
     "Job",
     "JobDef",
     "JobRef",
+    "Limit",
+    "PolicyRequest",
     "ProcessCrashed",
     "Retry",
     "StoreError",

@@ -2,10 +2,11 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from fairkiq.admin.admin import Admin
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.call import Call
@@ -14,21 +15,28 @@ from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
 from fairkiq.core import checks
 from fairkiq.core.context import Propagated
+from fairkiq.core.errors import ConfigError
 from fairkiq.core.hooks import Event, Hooks
 from fairkiq.core.middleware import Chain
 from fairkiq.core.options import JobOptions, check_defaults, job_options
 from fairkiq.core.registry import JobSpec, Registry
+from fairkiq.core.routing import Router
 from fairkiq.core.wire import Wire
 from fairkiq.definition import Enqueuer, JobDef
 from fairkiq.discovery import Discovery
+from fairkiq.policy.options import PolicyArguments, policy_options
+from fairkiq.policy.request import PolicyRequest
 
 if TYPE_CHECKING:
+    from fairkiq.policy.engine import Engine
+    from fairkiq.policy.policy import TenantPolicy
     from fairkiq.worker.settings import WorkerOptions
     from fairkiq.worker.worker import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
+Policy = Callable[[PolicyRequest], bool | Awaitable[bool]]
 Role = Literal["client", "worker"]
 
 
@@ -68,11 +76,15 @@ class App:
         self.registry = Registry()
         self.hooks = Hooks()
         self.propagated = Propagated()
+        self.policy: Engine | None = None
         self.store = Store(url)
         self.wire = Wire(
             checks.text("tenant_key", tenant_key),
             checks.count("max_payload_size", max_payload_size),
         )
+
+        self.router = Router(self.registry.jobs, self.wire)
+        self.admin = Admin(self.store, self.router)
 
         self._defaults = check_defaults(defaults or {})
         self._discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
@@ -118,6 +130,33 @@ class App:
     async def aenqueue_many(self, calls: Iterable[Call]) -> list[JobRef]:
         return await self._client.aenqueue(calls)
 
+    @overload
+    def tenant_policy(self, function: Policy, /) -> "TenantPolicy": ...
+    @overload
+    def tenant_policy(
+        self, /, **options: Unpack[PolicyArguments]
+    ) -> Callable[[Policy], "TenantPolicy"]: ...
+    def tenant_policy(self, function: Any = None, /, **options: Any) -> Any:
+        """Let a function, `def` or `async def`, say whether a tenant's job may go ahead."""
+        from fairkiq.policy.engine import Engine
+        from fairkiq.policy.policy import TenantPolicy
+
+        checked = policy_options(options)
+
+        def register(function: Policy) -> TenantPolicy:
+            checks.function("A tenant policy", function, "request")
+            if self.policy:
+                raise ConfigError(
+                    f"The app already has the tenant policy {self.policy.asker.name}. "
+                    "Combine the two in one function."
+                )
+            self.policy = Engine(function, checked, self.store, self.wire, self.registry.jobs)
+            if checked.at != "run":
+                self._client.policy = self.policy
+            return TenantPolicy(self.policy)
+
+        return register if function is None else register(function)
+
     def propagate(self, variable: ContextVar[Any], annotation: Any = Any) -> None:
         """Carry a context variable into jobs and their children.
 
@@ -155,6 +194,8 @@ class App:
 
     def close(self) -> None:
         """Close this process's connections. The next enqueue opens new ones."""
+        if self.policy:
+            self.policy.close()
         self.store.close()
 
     def _configure(self, role: Role, function: F) -> F:

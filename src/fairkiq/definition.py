@@ -39,11 +39,11 @@ class Enqueuer(Generic[P]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
         call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
-        return self._client.enqueue((call,))[0]
+        return self._client.enqueue((call,), strict=True)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
         call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
-        return (await self._client.aenqueue((call,)))[0]
+        return (await self._client.aenqueue((call,), strict=True))[0]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} queue={self.queue!r}>"

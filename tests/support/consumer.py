@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 
+from fairkiq.core.registry import QueueSpec
 from fairkiq.worker.settings import Settings
 
 
@@ -24,7 +25,7 @@ class Hand:
 
 @asynccontextmanager
 async def consumer_of(app, **queues):
-    hand = Hand(app, queues or {"a": 1, "b": 1})
+    hand = Hand(app, queues or {"a": QueueSpec(), "b": QueueSpec()})
     try:
         await hand.consumer.open()
         yield hand

@@ -10,7 +10,7 @@ import redis
 from fairkiq.backends.redis.embedded import server_program
 from support.waiting import wait_for
 
-INDEX = ("ready", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
+INDEX = ("ready", "lanes", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
 
 
 def free_port():
@@ -88,7 +88,9 @@ class Server:
 
     def strays(self):
         def belongs(key):
-            lasting = key in (b"fairkiq:format", b"queues") or key.startswith(b"stat:")
+            lasting = key in (b"fairkiq:format", b"fairkiq:policy", b"queues") or key.startswith(
+                b"stat:"
+            )
             return lasting or self.redis.ttl(key) != -1
 
         return [key for key in self.redis.keys() if not belongs(key)]

@@ -1,11 +1,18 @@
 """All that the client and the worker ask of a store."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 
 from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel
+from fairkiq.core.registry import QueueSpec
+
+if TYPE_CHECKING:
+    from fairkiq.backends.redis.controls import RedisControls
+
+Group = tuple[str, str, str]
+"""Tenant, job and queue: what held jobs wait by."""
 
 
 class Terms(Struct, frozen=True):
@@ -13,6 +20,8 @@ class Terms(Struct, frozen=True):
 
     queues: Mapping[str, float]
     """With their weights, in order."""
+    declared: Mapping[str, QueueSpec]
+    """What the code says of those queues that have jobs."""
     strict: bool
     concurrency: int
     lease: float
@@ -34,10 +43,10 @@ class Profile(Struct, frozen=True):
 
 
 class Producer(Protocol):
-    def push(self, parcels: Sequence[Parcel]) -> None:
-        """Store all of them or none."""
+    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        """Store them in one step. Returns those refused for their tenant's backlog."""
 
-    async def apush(self, parcels: Sequence[Parcel]) -> None: ...
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]: ...
 
 
 class Listener(Protocol):
@@ -84,6 +93,30 @@ class Leases(Protocol):
     async def close(self) -> None: ...
 
 
+class PolicyFeed(Protocol):
+    def sync(self, version: int, counts: Mapping[str, int]) -> tuple[int, set[str] | None]:
+        """Add to the fleet's counters. Returns the latest version of the invalidations, and the
+        tenants invalidated since `version`: None for all."""
+
+    def invalidate(self, tenant: str | None) -> None: ...
+
+
+class Holds(Protocol):
+    """The jobs that the tenant policy has denied. Each has a number within its group."""
+
+    async def due(self, again_in: float) -> list[Group]:
+        """Groups to ask about now. No other worker gets them until `again_in` has passed."""
+
+    async def page(self, group: Group, after: int, size: int) -> list[tuple[int, bytes]]: ...
+
+    async def review_in(self, group: Group, seconds: float) -> None: ...
+
+    async def release(self, group: Group, numbers: Sequence[int] | None) -> None:
+        """None is all of them."""
+
+    async def aclose(self) -> None: ...
+
+
 class Backend(Protocol):
     url: str
     name: str
@@ -91,6 +124,14 @@ class Backend(Protocol):
 
     @property
     def producer(self) -> Producer: ...
+
+    @property
+    def policy_feed(self) -> PolicyFeed: ...
+
+    @property
+    def controls(self) -> "RedisControls": ...
+
+    def holds(self, terms: Terms) -> Holds: ...
 
     def consumer(self, terms: Terms, listener: Listener) -> Consumer: ...
 

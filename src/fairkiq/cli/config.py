@@ -20,17 +20,11 @@ class Config(Struct, frozen=True):
     log_format: str = "text"
 
 
-def _log_format(name: str, value: object) -> object:
-    if value not in ("text", "json"):
-        checks.refuse(name, value, '"text" or "json"')
-    return value
-
-
 _OWN: dict[str, checks.Check] = {
     "app": checks.text,
     "processes": checks.count,
     "verbose": checks.flag,
-    "log_format": _log_format,
+    "log_format": checks.one_of("text", "json"),
 }
 _IN_FILE = {name: check for name, check in {**_OWN, **CHECKS}.items() if name != "queues"}
 

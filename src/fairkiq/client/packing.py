@@ -85,4 +85,4 @@ class Packer:
             spec.signature.blame(job.args, job.kwargs)
             raise
         lane = Lane(job.queue, job.priority, job.tenant)
-        return Parcel(job.jid, payload, lane, spec.remote, job.delay, job.at)
+        return Parcel(job.jid, job.name, payload, lane, spec.remote, job.delay, job.at)

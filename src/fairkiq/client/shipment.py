@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from contextvars import Context, copy_context
+from typing import Literal
 
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
+from fairkiq.core.errors import Denied
 from fairkiq.core.job import Job
 from fairkiq.core.middleware import Layer, Passage
 from fairkiq.core.outcome import Parcel
+from fairkiq.core.text import show
 
 # Redis serves nobody else during a push.
 MAX_JOBS = 1000
@@ -18,8 +21,6 @@ MAX_BYTES = 1_000_000
 class Shipment:
     """Use it as a context manager around the push."""
 
-    __slots__ = ("_first", "_layers", "_packer", "_refs", "_size", "_waiting", "parcels")
-
     def __init__(self, packer: Packer, layers: Sequence[Layer], refs: list[JobRef]) -> None:
         self._packer = packer
         self._layers = layers
@@ -28,6 +29,7 @@ class Shipment:
         self._size = 0
         self._waiting: list[tuple[int, Context, Passage]] = []
         self.parcels: list[Parcel] = []
+        self.denial: Denied | None = None
 
     def add(self, call: Call) -> bool:
         """Returns whether the shipment is now full."""
@@ -58,6 +60,19 @@ class Shipment:
         if passage.error:
             raise passage.error
         return None
+
+    def refuse(self, parcels: list[Parcel], reason: Literal["denied", "backlog"]) -> None:
+        if not parcels:
+            return
+        jids = {parcel.jid for parcel in parcels}
+        self.parcels = [parcel for parcel in self.parcels if parcel.jid not in jids]
+        self._refs[self._first :] = [
+            JobRef(ref.jid, False, reason) if ref.jid in jids else ref
+            for ref in self._refs[self._first :]
+        ]
+        why = "The tenant policy denies" if reason == "denied" else "max_backlog leaves no room for"
+        job, tenant = parcels[0].name, show(parcels[0].lane.tenant)
+        self.denial = Denied(f"{why} {job} of the tenant {tenant}.", reason)
 
     def __enter__(self) -> None:
         pass

@@ -99,6 +99,15 @@ def queue(name: str, value: Any) -> str:
     return str.__str__(value)
 
 
+def one_of(*choices: str) -> Check:
+    def check_choice(name: str, value: object) -> object:
+        if value not in choices:
+            refuse(name, value, " or ".join(map(repr, choices)))
+        return value
+
+    return check_choice
+
+
 def each(check: Check) -> Check:
     def check_each(name: str, values: object) -> tuple[Any, ...]:
         if not isinstance(values, list | tuple):

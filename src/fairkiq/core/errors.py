@@ -36,6 +36,14 @@ class EnqueueUncertain(StoreUnavailable):
         self.jids = list(jids)
 
 
+class Denied(FairkiqError):
+    """A tenant's job was not enqueued. `reason` is "denied" (by the policy) or "backlog"."""
+
+    def __init__(self, message: str, reason: str = "denied") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class UnknownJob(FairkiqError, LookupError):
     """A payload names a job that this worker has not registered."""
 

@@ -7,8 +7,9 @@ from typing import Any, TypedDict
 
 from msgspec import Struct, structs
 
-from fairkiq.core import checks
+from fairkiq.core import checks, limit
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.limit import Limit
 from fairkiq.core.tenants import TenantId, tenant_id
 
 Duration = float | timedelta
@@ -22,6 +23,8 @@ class JobOptions(TypedDict, total=False):
     aliases: Sequence[str]
     queue: str
     queue_weight: float
+    limit: Limit
+    tenant_limit: Limit
     priority: int | Callable[..., float]
     min_priority: int
     ignore_priority: bool
@@ -52,6 +55,8 @@ class Options(Struct, frozen=True):
     aliases: tuple[str, ...] = ()
     queue: str | None = None
     queue_weight: float | None = None
+    limit: Limit | None = None
+    tenant_limit: Limit | None = None
     priority: int | Callable[..., Any] | None = None
     min_priority: int | None = None
     ignore_priority: bool = False
@@ -114,6 +119,8 @@ def _custom(name: str, value: Any) -> dict[str, Any]:
 _DEFAULTS: dict[str, checks.Check] = {
     "queue": checks.queue,
     "queue_weight": checks.weight,
+    "limit": limit.check,
+    "tenant_limit": limit.check,
     "priority": _priority,
     "min_priority": checks.priority,
     "ignore_priority": checks.flag,

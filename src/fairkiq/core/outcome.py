@@ -17,6 +17,7 @@ class Parcel(Struct, gc=False):
     """A payload on its way into the store."""
 
     jid: str
+    name: str
     payload: bytes
     lane: Lane
     remote: bool = False
@@ -33,13 +34,21 @@ class Claim(Struct, gc=False):
     lane: Lane
 
 
+class Hold(Struct, gc=False):
+    job: str
+    version: int
+    """Of the latest invalidation that the denial took into account."""
+
+
 class Outcome(Struct, gc=False):
     """What the store is to do with a claimed job."""
 
     claim: Claim
-    move: Literal["done", "retry", "dead", "return"] = "done"
+    move: Literal["done", "retry", "dead", "return", "hold"] = "done"
     """`return` puts it back at the front of its lane, as if it had not been claimed."""
     payload: bytes | None = None
     """What to store in place of the claimed payload."""
     delay: float = 0.0
+    """Until a retry, or until a held job is reviewed."""
     failed: bool = False
+    hold: Hold | None = None

@@ -5,9 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct, structs
+
 from fairkiq.core import checks
 from fairkiq.core.arguments import Signature
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.limit import Limit
 from fairkiq.core.options import Options
 from fairkiq.core.tenants import TenantFinder
 
@@ -73,13 +76,19 @@ def _snake_case(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", words).lower()
 
 
+class QueueSpec(Struct, frozen=True):
+    """The options that belong to a queue, and not to any one of its jobs."""
+
+    queue_weight: float | None = None
+    limit: Limit | None = None
+    tenant_limit: Limit | None = None
+
+
 class Registry:
     def __init__(self) -> None:
         self.jobs: dict[str, JobSpec] = {}
         """By name and by alias."""
-        self.weights: dict[str, float] = {}
-        """Of every queue that a job uses."""
-        self._weighed_by: dict[str, JobSpec] = {}
+        self.queues: dict[str, QueueSpec] = {}
 
     def add(self, spec: JobSpec) -> None:
         names = (spec.name, *spec.options.aliases)
@@ -89,15 +98,22 @@ class Registry:
                     f"Two jobs are named {name!r}: {other.origin} and {spec.origin}. "
                     "Give one of them another name=."
                 )
-        if (weight := spec.options.queue_weight) is not None:
-            other = self._weighed_by.setdefault(spec.queue, spec)
-            if other.options.queue_weight != weight:
+        self.queues[spec.queue] = self._queue_with(spec)
+        if spec.options.retry_queue:
+            self.queues.setdefault(spec.options.retry_queue, QueueSpec())
+        self.jobs.update(dict.fromkeys(names, spec))
+
+    def _queue_with(self, spec: JobSpec) -> QueueSpec:
+        queue = self.queues.get(spec.queue, QueueSpec())
+        for option, settled in structs.asdict(queue).items():
+            if (stated := getattr(spec.options, option)) is None:
+                continue
+            if settled not in (None, stated):
+                sharing = (job for job in self.jobs.values() if job.queue == spec.queue)
+                other = next(job for job in sharing if getattr(job.options, option) == settled)
                 raise ConfigError(
                     f"{other.name} and {spec.name} share the queue {spec.queue!r} but give it "
-                    f"the weights {other.options.queue_weight:g} and {weight:g}. A weight "
-                    "belongs to the queue: state it once."
+                    f"{option} {settled} and {stated}. That belongs to the queue: state it once."
                 )
-            self.weights[spec.queue] = weight
-        for queue in filter(None, (spec.queue, spec.options.retry_queue)):
-            self.weights.setdefault(queue, 1.0)
-        self.jobs.update(dict.fromkeys(names, spec))
+            queue = structs.replace(queue, **{option: stated})
+        return queue

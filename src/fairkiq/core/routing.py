@@ -23,6 +23,19 @@ class Router:
         """For each (payload, queue). Any job gets a lane, however odd; what is no job, None."""
         return [self._lane(payload, queue) for payload, queue in payloads]
 
+    def owner(self, payload: bytes) -> Lane | None:
+        """The queue and tenant of a stored job. Of another codebase's, only what it states."""
+        try:
+            envelope = self._wire.read(payload)
+        except BadPayload:
+            return None
+        if spec := self._jobs.get(envelope.name):
+            spec.signature.arrange(envelope.args, envelope.kwargs)
+        elif envelope.tenant is None:
+            return None
+        tenant = self._tenant(envelope, spec.tenants if spec else self._any_job)
+        return Lane(envelope.queue or "default", tenant=tenant)
+
     def _lane(self, payload: bytes, queue: str) -> Lane | None:
         try:
             envelope = self._wire.read(payload)

@@ -24,6 +24,10 @@ def tenant_id(name: str, value: object) -> str | None:
     return str(int(value))
 
 
+def some_tenant(value: object) -> str:
+    return tenant_id("The tenant", value) or checks.refuse("The tenant", value, "a tenant's id")
+
+
 class TenantFinder:
     """Finds the tenant among the arguments of one job."""
 

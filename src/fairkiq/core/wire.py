@@ -34,6 +34,7 @@ class Envelope(Struct):
     name: str = field(name="class")
     args: list[Any]
     jid: str = ""
+    queue: Any = None
     tenant: Any = None
     custom: Any = None
     enqueued_at: Any = None
@@ -52,7 +53,7 @@ class Envelope(Struct):
 
 class Wire:
     def __init__(self, tenant_key: str, max_size: int) -> None:
-        if tenant_key in (*Envelope.__struct_encode_fields__, "queue") and tenant_key != "tenant":
+        if tenant_key in Envelope.__struct_encode_fields__ and tenant_key != "tenant":
             raise ConfigError(f"tenant_key cannot be {tenant_key!r}: payloads use that field.")
         self.tenant_key = tenant_key
         self.max_size = max_size

@@ -11,6 +11,7 @@ from fairkiq.backends.protocol import Terms
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.options import Duration
+from fairkiq.core.registry import QueueSpec
 from fairkiq.core.text import suggest
 
 log = logging.getLogger("fairkiq")
@@ -44,7 +45,7 @@ class Settings(Struct, frozen=True):
     dead_max_jobs: int = 10_000
     dead_timeout: float = 180 * 86_400.0
 
-    def terms(self, registered: Mapping[str, float]) -> Terms:
+    def terms(self, registered: Mapping[str, QueueSpec]) -> Terms:
         asked = dict(map(_name_and_weight, self.queues))
         for name in (*asked, *self.skip_queues):
             if name not in registered:
@@ -52,7 +53,7 @@ class Settings(Struct, frozen=True):
                     "No registered job has the queue %r.%s", name, suggest(name, registered)
                 )
         queues = {
-            name: asked.get(name) or registered.get(name, 1.0)
+            name: asked.get(name) or registered.get(name, QueueSpec()).queue_weight or 1.0
             for name in asked or registered
             if name not in self.skip_queues
         }
@@ -64,6 +65,7 @@ class Settings(Struct, frozen=True):
             )
         return Terms(
             queues=queues,
+            declared={name: registered[name] for name in queues if name in registered},
             strict=self.strict,
             concurrency=self.concurrency,
             lease=self.lease,

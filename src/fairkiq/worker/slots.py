@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from fairkiq.core import crashes
 from fairkiq.core.errors import BadPayload
 from fairkiq.core.outcome import Claim, Outcome
+from fairkiq.policy.engine import Engine
 from fairkiq.worker.executor import Executor, Run
 from fairkiq.worker.failures import follow_up
+from fairkiq.worker.gate import Gate
 from fairkiq.worker.threads import Threads
 
 if TYPE_CHECKING:
@@ -20,12 +22,21 @@ log = logging.getLogger("fairkiq")
 
 
 class Slots:
-    def __init__(self, app: "App", count: int, threads: Threads, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        app: "App",
+        count: int,
+        threads: Threads,
+        policy: Engine | None,
+        wake: Callable[[], None],
+    ) -> None:
         self._app = app
         self._executor = Executor(app)
         self._count = count
         self._threads = threads
         self._wake = wake
+        self._gate = Gate(policy, self._launch, self._settle) if policy else None
+        self._admit = self._gate.admit if self._gate else self._launch
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
@@ -67,7 +78,7 @@ class Slots:
                 self._settle(Outcome(claim, "dead"))
                 continue
             if not (run.envelope.ours.crashes and crashes.must_run_alone(run.envelope.ours)):
-                self._launch(run)
+                self._admit(run)
             elif self._suspect:
                 self._settle(Outcome(claim, "return"))
             else:
@@ -78,7 +89,7 @@ class Slots:
 
         if self._suspect and self._suspect_waits and self.held == 1:
             self._suspect_waits = False
-            self._launch(self._suspect)
+            self._admit(self._suspect)
         if self._wary and not self._suspect:
             self._wake()
         self._wary = self._suspect is not None
@@ -92,6 +103,8 @@ class Slots:
 
     async def abandon(self, grace: float) -> None:
         """Cancel what can be cancelled. Whatever those runs make of it, they have no outcome."""
+        if self._gate:
+            await self._gate.abandon()
         tasks, self._tasks = self._tasks, {}
         for task in tasks.values():
             task.cancel()
@@ -114,7 +127,7 @@ class Slots:
 
     def _ran(self, run: Run) -> None:
         if run.error is None:
-            self._settle(Outcome(run.claim))
+            self._conclude(Outcome(run.claim))
         else:
             self._spawn(run, self._follow_up(run, run.error), run.context)
 
@@ -125,7 +138,12 @@ class Slots:
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)
         if self._tasks.pop(run.claim.token, None):
-            self._settle(outcome)
+            self._conclude(outcome)
+
+    def _conclude(self, outcome: Outcome) -> None:
+        if self._gate:
+            self._gate.count(outcome)
+        self._settle(outcome)
 
     def _settle(self, outcome: Outcome) -> None:
         if not self._outcomes:

@@ -7,16 +7,17 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Literal, Self
 
 from fairkiq.backends.protocol import Consumer, Profile
 from fairkiq.core.errors import ConfigError, StoreError
 from fairkiq.core.hooks import Event
 from fairkiq.core.outcome import Lane
-from fairkiq.core.routing import Router
 from fairkiq.worker.failures import call_hook
 from fairkiq.worker.heartbeat import heartbeat_thread
 from fairkiq.worker.introspection import log_stacks, resident_kb
+from fairkiq.worker.review import Reviewer, policy_at_work
 from fairkiq.worker.settings import Settings
 from fairkiq.worker.slots import Slots
 from fairkiq.worker.threads import Threads
@@ -36,9 +37,9 @@ class Worker:
     def __init__(self, app: "App", settings: Settings) -> None:
         self._app = app
         self._timeout = settings.timeout
-        self._terms = settings.terms(app.registry.weights)
+        self._terms = settings.terms(app.registry.queues)
         self._backend = app.store.backend()
-        self._router = Router(app.registry.jobs, app.wire)
+        self._policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
         self._identity = ""
         self._started_at = 0.0
         self._state: Literal["starting", "running", "quiet"] = "starting"
@@ -94,10 +95,14 @@ class Worker:
         async with AsyncExitStack() as stack:
             self._threads = Threads()
             stack.callback(self._threads.close)
-            slots = Slots(self._app, self._terms.concurrency, self._threads, self.wake)
+            slots = Slots(
+                self._app, self._terms.concurrency, self._threads, self._policy, self.wake
+            )
             consumer = self._backend.consumer(self._terms, self)
             stack.push_async_callback(self._close, consumer)
             await consumer.open()
+            if self._app.policy:
+                await stack.enter_async_context(policy_at_work(self._app.policy))
             for hook in self._app.hooks["startup"]:
                 if inspect.isawaitable(result := hook()):
                     await result
@@ -111,10 +116,12 @@ class Worker:
             "Serving %s with %d slots, on %s", queues, self._terms.concurrency, self._backend.name
         )
         self._started.set()
+        reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
         tasks = [
             asyncio.create_task(self._wind_down(slots), name="fairkiq-wind-down"),
             asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
             asyncio.create_task(self._tick(), name="fairkiq-tick"),
+            asyncio.create_task(reviewer.run(), name="fairkiq-review", context=Context()),
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -192,4 +199,4 @@ class Worker:
 
     async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         # On a thread, since a priority function is the user's and may block.
-        return await self._threads.call(self._router.lanes, payloads) if payloads else []
+        return await self._threads.call(self._app.router.lanes, payloads) if payloads else []

@@ -1,8 +1,12 @@
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.consumer import RedisConsumer
+from fairkiq.backends.redis.controls import RedisControls
+from fairkiq.backends.redis.holds import RedisHolds, RedisPolicyFeed
 from fairkiq.backends.redis.keys import Keys
 from fairkiq.backends.redis.leases import RedisLeases
+from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.producer import RedisProducer
 from fairkiq.backends.redis.scripts import Scripts
 
@@ -13,7 +17,13 @@ class RedisBackend:
         self._scripts = Scripts(Keys())
         self.url = self._address.url
         self.name = self._address.name
-        self.producer = RedisProducer(self._address, self._scripts)
+        self._pool = Pool(self._address)
+        self.producer = RedisProducer(self._address, self._pool, self._scripts)
+        self.policy_feed = RedisPolicyFeed(self._pool, self._scripts)
+        self.controls = RedisControls(self._pool, self._scripts)
+
+    def holds(self, terms: Terms) -> RedisHolds:
+        return RedisHolds(AsyncLink(self._address), self._scripts, terms.queues)
 
     def consumer(self, terms: Terms, listener: Listener) -> RedisConsumer:
         return RedisConsumer(self._address, self._scripts, terms, listener)
@@ -23,4 +33,5 @@ class RedisBackend:
 
     def close(self) -> None:
         self.producer.close()
+        self._pool.close()
         self._address.close()

@@ -14,6 +14,7 @@ from fairkiq.backends.redis.scripts import Command
 from fairkiq.core.errors import StoreError
 
 BLOCK = 2
+MIN_ALARM = 0.005
 
 
 class Bell:
@@ -26,9 +27,16 @@ class Bell:
         self._wake = wake
         self._wanted = asyncio.Event()
         self._rung: str | None = None
+        self._alarm: asyncio.TimerHandle | None = None
 
     def listen(self) -> None:
         self._wanted.set()
+
+    def set_alarm(self, seconds: float) -> None:
+        """Wake the worker when a rate limit opens, for which nobody rings."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_later(max(seconds, MIN_ALARM), self._wake)
 
     def answer(self) -> str | None:
         """The queue whose bell this worker took, if it has not yet said so."""

@@ -1,6 +1,7 @@
 """Two thin ways to run a command, which raise fairkiq's errors and never resend on their own."""
 
 import asyncio
+import os
 from typing import Any
 
 import hiredis
@@ -18,12 +19,25 @@ class ReplyLost(StoreUnavailable):
     """The command may have run."""
 
 
+class Serial:
+    """Numbers one sender's commands, for scripts that must tell a resend from a new call."""
+
+    def __init__(self) -> None:
+        self._name = os.urandom(8).hex()
+        self._number = 0
+
+    def next(self) -> tuple[str, int]:
+        self._number += 1
+        return self._name, self._number
+
+
 class Link:
     """One connection, for one thread at a time."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connection: Any = address.connection()
+        self.serial = Serial()
         self._connected = False
 
     def run(self, command: Command) -> Any:

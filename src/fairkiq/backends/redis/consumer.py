@@ -9,10 +9,11 @@ from time import monotonic
 from typing import Any
 
 from fairkiq.backends.protocol import Listener, Terms
+from fairkiq.backends.redis import rules
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.bell import Bell
 from fairkiq.backends.redis.connection import AsyncLink
-from fairkiq.backends.redis.keys import FORMAT, parse_lane_id
+from fairkiq.backends.redis.keys import FORMAT, group_id, parse_lane_id
 from fairkiq.backends.redis.leases import RedisLeases
 from fairkiq.backends.redis.patience import persist
 from fairkiq.backends.redis.preflight import check_format, check_server
@@ -64,6 +65,12 @@ class RedisConsumer:
             worker=self._identity,
             lease=self._terms.lease,
             format=FORMAT,
+            declared={
+                rules.queue_scope(name): rules.dump(
+                    {"declared_limit": queue.limit, "declared_tenant_limit": queue.tenant_limit}
+                )
+                for name, queue in self._terms.declared.items()
+            },
             queues={queue: n for n, queue in enumerate(queues, 1)}
             if self._terms.strict
             else queues,
@@ -103,7 +110,7 @@ class RedisConsumer:
             if outcome.move == "done":
                 done.append(claim.token)
             else:
-                moves.append((claim.token, outcome.move, outcome.delay))
+                moves.append(_move(outcome))
                 payloads.append(outcome.payload or claim.payload)
                 self._processed += outcome.failed
         self._processed += len(done)
@@ -132,19 +139,25 @@ class RedisConsumer:
             request["dead"] = (self._terms.dead_max_jobs, self._terms.dead_timeout)
         return self._scripts.exchange.request(*payloads, **request)
 
-    def _accept(self, groups: list[list[Any]], clock: bytes | None = None) -> list[Claim]:
+    def _accept(
+        self, jobs: list[Any], clock: bytes | None = None, wait_ms: int | None = None
+    ) -> list[Claim]:
         claims, batches = [], []
         now = monotonic() * 1000
-        token = self._next_token
-        for lane_id, deposit, *payloads in groups:
-            lane = parse_lane_id(lane_id := lane_id.decode())
-            batches.append(batch := Batch(lane_id, lane, deposit, now, len(payloads)))
-            for payload in payloads:
+        token, at = self._next_token, 0
+        while at < len(jobs):
+            lane_id, deposit, count = jobs[at].decode(), jobs[at + 1], jobs[at + 2]
+            lane = parse_lane_id(lane_id)
+            batches.append(batch := Batch(lane_id, lane, deposit, now, count))
+            at += 3 + count
+            for payload in jobs[at - count : at]:
                 self._held[token] = batch
                 claims.append(Claim(token, payload, lane))
                 token += 1
         self._next_token = token
         self._shares.claimed(batches, None if clock is None else float(clock))
+        if wait_ms is not None:
+            self._bell.set_alarm(wait_ms / 1000)
         return claims
 
     async def close(self) -> None:
@@ -157,3 +170,11 @@ class RedisConsumer:
             leases = RedisLeases(self._address, self._scripts)
             await leases.release(self._identity, crashed=False)
             await leases.close()
+
+
+def _move(outcome: Outcome) -> tuple[object, ...]:
+    move = (outcome.claim.token, outcome.move, outcome.delay)
+    if (hold := outcome.hold) is None:
+        return move
+    lane = outcome.claim.lane
+    return (*move, group_id(lane.tenant or "", hold.job, lane.queue), hold.version)

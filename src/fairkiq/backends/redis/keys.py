@@ -1,12 +1,15 @@
 """Every key's name. One that ends in a colon is the start of many."""
 
+import re
 from dataclasses import dataclass
-from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from fairkiq.core.outcome import Lane
 
 FORMAT = 1
+
+_is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+unescape = unquote
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,24 @@ class Keys:
     priorities: str = "fairkiq:priorities:"
     ranking: str = "fairkiq:ranking:"
     lane: str = "fairkiq:lane:"
+    lanes: str = "fairkiq:lanes"
     estimates: str = "fairkiq:estimates:"
     debts: str = "fairkiq:debts:"
     bell: str = "fairkiq:bell:"
+
+    # Pauses, weights and limits
+    rules: str = "fairkiq:rules"
+    running: str = "fairkiq:running"
+    capped: str = "fairkiq:capped:"
+    starts: str = "fairkiq:starts:"
+    timers: str = "fairkiq:timers"
+
+    # The tenant policy
+    held: str = "fairkiq:held:"
+    holds: str = "fairkiq:holds"
+    reviews: str = "fairkiq:reviews:"
+    invalidations: str = "fairkiq:invalidations"
+    policy: str = "fairkiq:policy"
 
     # Workers and producers
     leases: str = "fairkiq:leases"
@@ -39,12 +57,25 @@ class Keys:
     format: str = "fairkiq:format"
 
 
-@lru_cache(maxsize=4096)
+def escape(text: str) -> str:
+    """Percent-encoding keeps any text to one plain word, with no `|` and no `*`."""
+    return text if _is_plain(text) else quote(text, safe="")
+
+
 def lane_id(lane: Lane) -> str:
-    """`queue|priority|tenant`. Percent-encoding keeps any tenant id to one plain word."""
-    return f"{lane.queue}|{lane.priority}|{quote(lane.tenant or '', safe='')}"
+    """The tenant comes first, so that its lanes sort together."""
+    return f"{escape(lane.tenant) if lane.tenant else ''}|{lane.queue}|{lane.priority}"
 
 
 def parse_lane_id(text: str) -> Lane:
-    queue, priority, tenant = text.split("|")
-    return Lane(queue, int(priority), unquote(tenant) or None)
+    tenant, queue, priority = text.split("|")
+    return Lane(queue, int(priority), unescape(tenant) or None)
+
+
+def group_id(tenant: str, job: str, queue: str) -> str:
+    return f"{escape(tenant)}|{queue}|{escape(job)}"
+
+
+def parse_group_id(text: str) -> tuple[str, str, str]:
+    tenant, queue, job = text.split("|")
+    return unescape(tenant), unescape(job), queue

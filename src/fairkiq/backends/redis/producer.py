@@ -7,16 +7,15 @@ from collections.abc import AsyncGenerator, Sequence
 from copy import copy
 from itertools import groupby
 from operator import attrgetter
-from queue import SimpleQueue
 
 from fairkiq.backends.redis.address import Address
-from fairkiq.backends.redis.connection import AsyncLink, Link, ReplyLost
+from fairkiq.backends.redis.connection import AsyncLink, ReplyLost, Serial
 from fairkiq.backends.redis.keys import lane_id
+from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Argument, Command, Script, Scripts
 from fairkiq.core.errors import EnqueueUncertain, StoreError
 from fairkiq.core.outcome import Parcel
 
-MAX_CONNECTIONS = 64
 MAX_COMBINED_JOBS = 1000
 MAX_COMBINED_BYTES = 1_000_000
 
@@ -24,77 +23,50 @@ _destination = attrgetter("lane", "remote", "delay", "at")
 
 
 class RedisProducer:
-    def __init__(self, address: Address, scripts: Scripts) -> None:
+    def __init__(self, address: Address, pool: Pool, scripts: Scripts) -> None:
         self._address = address
+        self._pool = pool
         self._script = scripts.push
-        self._reset()
-
-    def _reset(self) -> None:
         self._pid = os.getpid()
-        self._idle: list[tuple[Link, _Sender]] = []
-        self._permits: SimpleQueue[None] = SimpleQueue()
-        for _ in range(MAX_CONNECTIONS):
-            self._permits.put(None)
         self._combiners: dict[asyncio.AbstractEventLoop, _Combiner] = {}
 
-    def push(self, parcels: Sequence[Parcel]) -> None:
-        if self._pid != os.getpid():
-            self._reset()  # a forked child would read its parent's replies
-        self._permits.get()
+    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        link = self._pool.take()
         try:
-            link, sender = self._take()
-            command = sender.command(parcels)
+            command = _command(self._script, link.serial, parcels)
             try:
-                link.run(command)
+                reply = link.run(command)
             except ReplyLost:
                 try:
-                    link.run(command)
+                    reply = link.run(command)
                 except StoreError as error:
                     raise _uncertain(error, parcels) from None
-            finally:
-                self._idle.append((link, sender))
         finally:
-            self._permits.put(None)
+            self._pool.give_back(link)
+        return [parcels[int(position)] for position in reply.split()] if reply else []
 
-    def _take(self) -> "tuple[Link, _Sender]":
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Link(self._address), _Sender(self._script)
-
-    async def apush(self, parcels: Sequence[Parcel]) -> None:
-        if self._pid != os.getpid():
-            self._reset()
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        if self._pid != os.getpid():  # a forked child would read its parent's replies
+            self._pid, self._combiners = os.getpid(), {}
         loop = asyncio.get_running_loop()
         if (combiner := self._combiners.get(loop)) is None:
             for closed in [old for old in list(self._combiners) if old.is_closed()]:
                 self._combiners.pop(closed, None)
-            combiner = _Combiner(AsyncLink(self._address), _Sender(self._script))
-            self._combiners[loop] = combiner
+            combiner = self._combiners[loop] = _Combiner(AsyncLink(self._address), self._script)
             await anext(combiner.lifetime)
-        await combiner.push(parcels)
+        return await combiner.push(parcels)
 
     def close(self) -> None:
-        idle = self._idle if self._pid == os.getpid() else []
-        self._reset()
-        for link, _ in idle:
-            link.close()
+        self._combiners = {}
 
 
-class _Sender:
-    def __init__(self, script: Script) -> None:
-        self._script = script
-        self._name = os.urandom(8).hex()
-        self._number = 0
-
-    def command(self, parcels: Sequence[Parcel]) -> Command:
-        self._number += 1
-        args: list[Argument] = [self._name, self._number]
-        for (lane, remote, delay, at), group in groupby(parcels, _destination):
-            payloads = [parcel.payload for parcel in group]
-            due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
-            args += (lane.queue if remote else lane_id(lane), due, len(payloads), *payloads)
-        return self._script(*args)
+def _command(script: Script, serial: Serial, parcels: Sequence[Parcel]) -> Command:
+    args: list[Argument] = [*serial.next()]
+    for (lane, remote, delay, at), group in groupby(parcels, _destination):
+        payloads = [parcel.payload for parcel in group]
+        due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
+        args += (lane.queue if remote else lane_id(lane), due, len(payloads), *payloads)
+    return script(*args)
 
 
 def _uncertain(error: BaseException, parcels: Sequence[Parcel]) -> EnqueueUncertain:
@@ -112,54 +84,63 @@ async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
         await link.close()
 
 
+_Push = tuple[Sequence[Parcel], asyncio.Future[list[Parcel]]]
+
+
 class _Combiner:
     """One event loop's pushes. Those that arrive during a round trip share the next one."""
 
-    def __init__(self, link: AsyncLink, sender: _Sender) -> None:
+    def __init__(self, link: AsyncLink, script: Script) -> None:
         self._link = link
-        self._sender = sender
-        self._waiting: deque[tuple[Sequence[Parcel], asyncio.Future[None]]] = deque()
+        self._script = script
+        self._serial = Serial()
+        self._waiting: deque[_Push] = deque()
         self._flusher: asyncio.Task[None] | None = None
         self.lifetime = _close_with_loop(link)
 
-    def push(self, parcels: Sequence[Parcel]) -> asyncio.Future[None]:
+    def push(self, parcels: Sequence[Parcel]) -> asyncio.Future[list[Parcel]]:
         loop = asyncio.get_running_loop()
-        stored = loop.create_future()
-        self._waiting.append((parcels, stored))
+        refused = loop.create_future()
+        self._waiting.append((parcels, refused))
         if self._flusher is None or self._flusher.done():
             self._flusher = loop.create_task(self._flush(), name="fairkiq-push")
-        return stored
+        return refused
 
     async def _flush(self) -> None:
         while pushes := self._next():
-            command = self._sender.command([parcel for parcels, _ in pushes for parcel in parcels])
-            failure, lost = None, False
             try:
-                try:
-                    await self._link.run(command)
-                except ReplyLost:
-                    lost = True
-                    await self._link.run(command)
+                await self._send(pushes)
             except asyncio.CancelledError:
-                for _, stored in (*pushes, *self._waiting):
-                    stored.cancel()
+                for _, refused in (*pushes, *self._waiting):
+                    refused.cancel()
                 raise
-            except Exception as error:
-                failure = error
-            for parcels, stored in pushes:
-                if stored.done():
-                    continue
-                if failure is None:
-                    stored.set_result(None)
-                else:
-                    stored.set_exception(_uncertain(failure, parcels) if lost else copy(failure))
 
-    def _next(self) -> list[tuple[Sequence[Parcel], asyncio.Future[None]]]:
+    async def _send(self, pushes: list[_Push]) -> None:
+        everything = [parcel for parcels, _ in pushes for parcel in parcels]
+        lost = False
+        try:
+            command = _command(self._script, self._serial, everything)
+            try:
+                reply = await self._link.run(command)
+            except ReplyLost:
+                lost = True
+                reply = await self._link.run(command)
+        except Exception as error:
+            for parcels, refused in pushes:
+                if not refused.done():
+                    refused.set_exception(_uncertain(error, parcels) if lost else copy(error))
+            return
+        over = {id(everything[int(position)]) for position in reply.split()}
+        for parcels, refused in pushes:
+            if not refused.done():
+                refused.set_result([parcel for parcel in parcels if id(parcel) in over])
+
+    def _next(self) -> list[_Push]:
         pushes, jobs, size = [], 0, 0
         while self._waiting and jobs < MAX_COMBINED_JOBS and size < MAX_COMBINED_BYTES:
-            parcels, stored = self._waiting.popleft()
-            if not stored.cancelled():
-                pushes.append((parcels, stored))
+            parcels, refused = self._waiting.popleft()
+            if not refused.cancelled():
+                pushes.append((parcels, refused))
                 jobs += len(parcels)
                 size += sum(len(parcel.payload) for parcel in parcels)
         return pushes

@@ -55,6 +55,14 @@ class Scripts:
         self.beat = Script("beat", keys)
         self.fence = Script("fence", keys)
         self.restore = Script("restore", keys)
+        self.configure = Script("configure", keys)
+        self.backlog = Script("backlog", keys)
+        self.purge = Script("purge", keys)
+        self.policy_sync = Script("policy_sync", keys)
+        self.invalidate = Script("invalidate", keys)
+        self.review = Script("review", keys)
+        self.review_sooner = Script("review_sooner", keys)
+        self.release = Script("release", keys)
 
 
 def _expand(name: str, included: set[str]) -> str:

@@ -20,7 +20,7 @@ local function show_work(identity)
       fields[#fields + 1] = claims[i]
       -- The payload goes in as a string, which is not decoded.
       fields[#fields + 1] = cjson.encode({
-        queue = string.match(lane, '^[^|]*'),
+        queue = (select(3, parse_lane(lane))),
         payload = string.sub(record, payload_at),
         run_at = started,
       })

@@ -6,12 +6,13 @@
 --   done               tokens of jobs that have ended
 --   moves, dead        see lib/settle.lua and lib/dead.lua
 --   processed, failed  the worker's totals
---   charges            see lib/ranking.lua
+--   charges            see lib/charges.lua
 --   want, token, debts, strict   see lib/claim.lua
 --   rung               the queue whose bell woke this worker
--- Returns what claim_jobs does, or nil if the lease is gone.
+-- Returns the reply of claim_jobs, or nil if the lease is gone.
 --include settle
 --include claim
+--include charges
 
 local request = cjson.decode(ARGV[1])
 local worker = KEY.worker .. request.worker
@@ -19,14 +20,16 @@ local state = redis.call('HMGET', worker, 'exchange', 'expires')
 if not state[1] then return nil end
 
 if request.number <= tonumber(state[1]) then
-  local groups = {}
+  local again = {}
   for token = request.token, request.token + request.want - 1 do
     local record = redis.call('HGET', KEY.claims .. request.worker, token)
     if not record then break end
     local _, deposit, lane, payload_at = read_claim(record)
-    groups[#groups + 1] = {lane, deposit, string.sub(record, payload_at)}
+    for _, item in ipairs({lane, deposit, 1, string.sub(record, payload_at)}) do
+      again[#again + 1] = item
+    end
   end
-  return {groups}
+  return {again}
 end
 
 finish(request.worker, request.done)
@@ -34,9 +37,16 @@ if request.moves then move_jobs(request) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 
-local reply = {{}}
+local reply, filled = {{}}, true
 if request.want > 0 and tonumber(state[2]) > now() then
-  reply = {claim_jobs(request)}
+  reply, filled = claim_jobs(request)
 end
-if request.rung and redis.call('ZSCORE', KEY.ready, request.rung) then ring(request.rung) end
+
+-- A worker with slots to spare has taken all that can run. A full one passes the word on.
+if filled then
+  if request.rung then vacated[request.rung] = true end
+  for queue in pairs(vacated) do
+    if redis.call('ZSCORE', KEY.ready, queue) then ring(queue) end
+  end
+end
 return reply

@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
 -- Gives a new worker its lease, unless the stored format is newer than it reads.
 --
--- Request: worker, lease (seconds), format, queues {name: weight, or position under strict order}.
+-- Request: worker, lease (seconds), format, queues {name: weight, or position under strict order},
+--   declared (the limits in its code, as changes to rules).
 -- Returns the stored format.
---include basics
+--include change_rule
 
 local request = cjson.decode(ARGV[1])
 redis.call('SET', KEY.format, request.format, 'NX')
@@ -16,6 +17,7 @@ if format <= request.format and redis.call('EXISTS', KEY.worker .. request.worke
     fields[#fields + 1] = 'queue:' .. queue
     fields[#fields + 1] = weight
   end
+  change_rules(request.declared)
   redis.call('ZADD', KEY.leases, expires, request.worker)
   call_many('HSET', KEY.worker .. request.worker, fields)
 end

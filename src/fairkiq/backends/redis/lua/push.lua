@@ -4,28 +4,36 @@
 -- ARGV: sender, number, then any number of groups: destination, due, count, payloads...
 --   due is "" for now, "+seconds" for a delay, or epoch seconds.
 -- A number that this sender has used before marks a resend, which stores nothing.
+-- Returns the positions, from 0 and as text, of the jobs that max_backlog refused.
 --include lanes
+--include backlog
 
 local receipt = KEY.sent .. ARGV[1]
-if tonumber(ARGV[2]) <= tonumber(redis.call('GET', receipt) or 0) then return 0 end
+local last_number, last_refused = string.match(redis.call('GET', receipt) or '0', '^(%d+)(.*)$')
+if tonumber(ARGV[2]) <= tonumber(last_number) then return last_refused end
 
-local at = 3
+local at, position, refused = 3, 0, {''}
 while ARGV[at] do
-  local destination, due, first, last = ARGV[at], ARGV[at + 1], at + 3, at + 2 + ARGV[at + 2]
+  local destination, due, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  local tenant, _, queue = parse_lane(destination)
+  local room = tenant and tenant ~= '' and is_governed() and backlog_room(tenant, queue, count) or count
+  for i = room, count - 1 do refused[#refused + 1] = position + i end
+
+  local first, last = at + 3, at + 2 + room
   local time = due ~= '' and tonumber(due) + (string.sub(due, 1, 1) == '+' and now() or 0)
   if time and time > now() then
     local members = {}
     for i = first, last do
       -- A microsecond apart, since Redis orders equal scores by their text.
-      members[#members + 1] = time + (i - first) / 1e6
-      members[#members + 1] = ARGV[i]
+      members[#members + 1], members[#members + 2] = time + (position + i - first) / 1e6, ARGV[i]
     end
     call_many('ZADD', KEY.schedule, members)
   else
     deliver(destination, ARGV, first, last)
   end
-  at = last + 1
+  at, position = first + count, position + count
 end
 
-redis.call('SET', receipt, ARGV[2], 'EX', 300)
-return 1
+refused = table.concat(refused, ' ')
+redis.call('SET', receipt, ARGV[2] .. refused, 'EX', 300)
+return refused

@@ -22,3 +22,10 @@ local function call_many(command, key, items, first, last)
   end
   return replies
 end
+
+-- Up to `count` members that start with `prefix`, from a sorted set whose scores are all 0.
+-- `after` is the last member of the page before.
+local function by_prefix(key, prefix, after, count)
+  local from = after and after ~= '' and '(' .. after or '[' .. prefix
+  return redis.call('ZRANGE', key, from, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', 0, count)
+end

@@ -3,6 +3,7 @@
 
 -- How many ms a queue may run past its rivals in one turn. Tiny jobs would cost a turn each.
 local QUANTUM = 10
+local MAX_PARKED = 300 -- in one call; the worker comes straight back for more
 
 -- The worker's queues that have work. Idle ones are never looked at.
 local function waiting_queues(request)
@@ -39,31 +40,49 @@ local function next_queue(queues)
   return best, rival
 end
 
+-- Gives the queue one turn. Returns whether it can have another.
+local function serve(claim, queue, want, budget)
+  if is_governed() then
+    local opens_at
+    want, opens_at = queue_room(queue.name, want)
+    claim.wake_at = math.min(claim.wake_at, opens_at or math.huge)
+    if want == 0 then return false end
+  end
+  local deposits, more = take(claim, queue.name, queue.name .. '|' .. queue.priority, want, budget)
+  queue.debt = queue.debt + deposits / queue.weight
+  if more then return true end
+  queue.priority = close_level(queue.name, queue.priority)
+  if not claim.strict then queue.rank = tonumber(queue.priority) end
+  return queue.priority ~= nil
+end
+
 -- Claims up to request.want jobs under consecutive tokens, from request.token on.
--- Returns {{lane, deposit, payload...}...}, and the debt of the queue that would go next.
+-- Returns the reply, and whether the worker got all that it wanted. The reply is
+--   {lane, deposit, count, that many payloads, lane, ...},
+--   the debt of the queue that would go next, if one waits,
+--   the ms until a rate limit may let a job through, if one may.
 local function claim_jobs(request)
   local claim = {
-    key = KEY.claims .. request.worker,
-    token = request.token,
-    started = string.format('%d ', now()),
-    groups = {},
+    worker = request.worker, token = request.token, strict = request.strict,
+    started = string.format('%d ', now()), reply = {}, parked = 0, wake_at = math.huge,
   }
+  if is_governed() then run_timers() end
+
   local queues, stop = waiting_queues(request), request.token + request.want
   local position, rival = next_queue(queues)
-  while position and claim.token < stop do
+  while position and claim.token < stop and claim.parked < MAX_PARKED do
     local queue = queues[position]
     local budget = math.ceil((rival - queue.debt) * queue.weight) + QUANTUM
-    local deposits, more = take(claim, queue.name .. '|' .. queue.priority, stop - claim.token, budget)
-    queue.debt = queue.debt + deposits / queue.weight
-    if not more then
-      queue.priority = close_level(queue.name, queue.priority)
-      if not queue.priority then
-        table.remove(queues, position)
-      elseif not request.strict then
-        queue.rank = tonumber(queue.priority)
-      end
-    end
+    if not serve(claim, queue, stop - claim.token, budget) then table.remove(queues, position) end
     position, rival = next_queue(queues)
   end
-  return claim.groups, position and string.format('%.17g', queues[position].debt)
+
+  local filled = claim.token == stop
+  if is_governed() and not filled then
+    local timer = tonumber(redis.call('ZRANGE', KEY.timers, 0, 0, 'WITHSCORES')[2]) or math.huge
+    claim.wake_at = position and 0 or math.min(claim.wake_at, timer)
+  end
+  local clock = position and string.format('%.17g', queues[position].debt) or false
+  local wait = claim.wake_at < math.huge and math.max(0, math.ceil((claim.wake_at - now()) * 1000))
+  return {claim.reply, clock, wait}, filled
 end

@@ -1,6 +1,7 @@
 -- Lanes, and the index that leads to them: ready -> priorities -> ranking -> lane.
--- A lane's id is queue|priority|tenant, and its first two parts are its level.
--- Jobs join a lane on the left and leave on the right.
+-- A lane's id is tenant|queue|priority, and its last two parts are its level.
+-- Jobs join a lane on the left and leave on the right. Every lane that has jobs is in KEY.lanes;
+-- one that is not also in its ranking is parked behind a rule.
 --include basics
 
 local function ring(queue)
@@ -9,14 +10,19 @@ local function ring(queue)
   end
 end
 
+-- Returns its tenant, level, queue and priority; nothing for what is not a lane.
+local function parse_lane(lane)
+  return string.match(lane, '^([^|]*)|(([^|]+)|(%-?%d+))$')
+end
+
 -- The virtual time of the lane that is furthest behind; nil if the level has no lanes.
 local function level_clock(level)
   return tonumber(redis.call('ZRANGE', KEY.ranking .. level, 0, 0, 'WITHSCORES')[2])
 end
 
--- Ranks a lane that has just got its first job. Idling earns no credit and forgives no debt.
-local function open_lane(lane)
-  local level, queue, priority, tenant = string.match(lane, '^((.-)|(.-))|(.*)$')
+-- Enters a lane in its ranking. Idling earns no credit and forgives no debt.
+local function rank_lane(lane)
+  local tenant, level, queue, priority = parse_lane(lane)
   local start = level_clock(level)
   if start then
     local debt = redis.call('ZSCORE', KEY.debts .. level, tenant)
@@ -29,10 +35,10 @@ local function open_lane(lane)
     redis.call('ZADD', KEY.ready, 'GT', priority, queue)
     ring(queue)
   end
-  redis.call('ZADD', KEY.ranking .. level, start or 0, tenant)
+  redis.call('ZADD', KEY.ranking .. level, 'NX', start or 0, tenant)
 end
 
--- Forgets a level that has no lanes left. Returns the queue's next priority, if it has one.
+-- Forgets a level that has no ranked lanes left. Returns the queue's next priority, if any.
 local function close_level(queue, priority)
   local level = queue .. '|' .. priority
   redis.call('UNLINK', KEY.debts .. level, KEY.estimates .. level)
@@ -52,14 +58,15 @@ local function fill_lane(command, lane, payloads, first, last)
   for from = first, last, 1000 do
     local to = math.min(from + 999, last)
     if redis.call(command, KEY.lane .. lane, unpack(payloads, from, to)) == to - from + 1 then
-      open_lane(lane)
+      redis.call('ZADD', KEY.lanes, 0, lane)
+      rank_lane(lane)
     end
   end
 end
 
 -- A destination is a lane, or the bare name of a queue whose inbox takes the jobs.
 local function deliver(destination, payloads, first, last)
-  if string.find(destination, '^[^|]+|%-?%d+|[^|]*$') then
+  if parse_lane(destination) then
     fill_lane('LPUSH', destination, payloads, first, last)
   else
     redis.call('SADD', KEY.queues, destination)

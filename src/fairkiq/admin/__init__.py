@@ -1,0 +1,1 @@
+"""`app.admin`: what an operator can read and change while the fleet runs."""

@@ -1,0 +1,60 @@
+"""What an operator reads and changes in Redis."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fairkiq.backends.redis import rules
+from fairkiq.backends.redis.pool import Pool
+from fairkiq.backends.redis.scripts import Command, Scripts
+
+SCAN_PAGE = 500
+
+
+class RedisControls:
+    """A scope is (tenant, queue), either of which may be None."""
+
+    def __init__(self, pool: Pool, scripts: Scripts) -> None:
+        self._run = pool.run
+        self._scripts = scripts
+        self._keys = scripts.keys
+
+    def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
+        """None removes a setting."""
+        request = {_scope(tenant, queue): rules.dump(changes)}
+        self._run(self._scripts.configure.request(changes=request))
+
+    def settings(self, tenant: str | None, queue: str | None) -> dict[str, Any]:
+        return rules.load(self._run(Command("HGET", self._keys.rules, _scope(tenant, queue))))
+
+    def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
+        waiting, held = self._run(self._scripts.backlog.request(scope=_scope(tenant, queue)))
+        return waiting, held
+
+    def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
+        """`matches` picks its payloads out of the schedule and the retry set."""
+        # Those first, so that a job which comes due meanwhile is caught in its lane.
+        deleted = sum(
+            self._purge_set(key, matches) for key in (self._keys.schedule, self._keys.retry)
+        )
+        more = True
+        while more:
+            count, more = self._run(self._scripts.purge.request(scope=_scope(tenant, queue)))
+            deleted += count
+        return deleted
+
+    def policy_counts(self) -> dict[str, int]:
+        fields = self._run(Command("HGETALL", self._keys.policy))
+        return {name.decode(): int(n) for name, n in zip(fields[::2], fields[1::2], strict=True)}
+
+    def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
+        deleted, cursor = 0, b"0"
+        while True:
+            cursor, entries = self._run(Command("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
+            if doomed := list(filter(matches, entries[::2])):
+                deleted += self._run(Command("ZREM", key, *doomed))
+            if cursor == b"0":
+                return deleted
+
+
+def _scope(tenant: str | None, queue: str | None) -> str:
+    return rules.queue_scope(queue or "") if tenant is None else rules.tenant_scope(tenant, queue)

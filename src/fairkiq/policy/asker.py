@@ -1,0 +1,95 @@
+"""Calls the user's function: a `def` off any event loop, an `async def` on one."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+from fairkiq.core import checks
+from fairkiq.core.context import surrounding_tenant
+from fairkiq.core.errors import ConfigError
+from fairkiq.policy.cache import Answer
+from fairkiq.policy.request import PolicyRequest
+
+THREADS = 16
+
+deciding: ContextVar[bool] = ContextVar("fairkiq.deciding", default=False)
+"""True inside the policy, whose own enqueues would otherwise wait for it."""
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class Asker:
+    def __init__(self, function: Callable[[PolicyRequest], Any], timeout: float) -> None:
+        self._function = function
+        self._timeout = timeout
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._threads = ThreadPoolExecutor(THREADS, "fairkiq-policy")
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.worker_loops: list[asyncio.AbstractEventLoop] = []
+
+    def check_that_a_thread_may_wait(self) -> None:
+        """Refuses even when the decision is cached, so that it fails in a first test."""
+        if self._is_async and (not self.worker_loops or running_loop()):
+            raise ConfigError(
+                f"The tenant policy {self.name} is async, so enqueue() cannot wait for it here. "
+                "Use `await job.aenqueue(...)`, or make the policy a plain def."
+            )
+
+    def ask(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
+        """`reply` gets the answer, now or later and on any thread."""
+        context, loop = copy_context(), running_loop()
+        context.run(_set_scene, request)
+        if self._is_async:
+            home = loop or self.worker_loops[-1]
+            home.call_soon_threadsafe(self._spawn, request, reply, context=context)
+        elif loop:
+            self._threads.submit(context.run, self._call, request, reply)
+        else:
+            context.run(self._call, request, reply)
+
+    def close(self) -> None:
+        threads, self._threads = self._threads, ThreadPoolExecutor(THREADS, "fairkiq-policy")
+        threads.shutdown(wait=False)
+
+    def _call(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
+        try:
+            reply(self._answer(request, self._function(request)))
+        except BaseException as error:
+            reply(Answer(error=error, general=not request._read_the_job))
+
+    def _spawn(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
+        task = asyncio.create_task(self._await(request, reply), name="fairkiq-policy")
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _await(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                result = await self._function(request)
+            reply(self._answer(request, result))
+        except asyncio.CancelledError:
+            # Not general: a waiter on another loop must ask for itself.
+            reply(Answer(error=RuntimeError("The policy was cancelled."), general=False))
+            raise
+        except BaseException as error:
+            reply(Answer(error=error, general=not request._read_the_job))
+
+    def _answer(self, request: PolicyRequest, result: object) -> Answer:
+        # Strict, since a forgotten return would deny everyone and a forgotten await allow them.
+        if not isinstance(result, int):
+            checks.refuse(f"The result of the tenant policy {self.name}", result, "True or False")
+        return Answer(bool(result), general=not request._read_the_job)
+
+
+def _set_scene(request: PolicyRequest) -> None:
+    deciding.set(True)
+    surrounding_tenant.set(request.tenant)

@@ -1,0 +1,194 @@
+"""Decides, from the cache when it can. One body of steps serves threads and event loops."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+from typing import Any, TypeVar
+
+from fairkiq.backends.locate import Store
+from fairkiq.core.errors import FairkiqError
+from fairkiq.core.outcome import Parcel
+from fairkiq.core.registry import JobSpec
+from fairkiq.core.wire import Wire
+from fairkiq.policy.asker import Asker, deciding
+from fairkiq.policy.cache import Answer, Cache, Lookup
+from fairkiq.policy.counters import Counters
+from fairkiq.policy.options import PolicyOptions
+from fairkiq.policy.request import Key, PolicyRequest
+
+T = TypeVar("T")
+Steps = Generator[Future[Any], Any, T]
+"""Yields each future that it must wait for, and is sent the result."""
+
+# The cache is trusted for this long after the store last vouched for it.
+FRESH_FOR = 0.75
+
+
+class Engine:
+    def __init__(
+        self,
+        function: Callable[[PolicyRequest], Any],
+        options: PolicyOptions,
+        store: Store,
+        wire: Wire,
+        jobs: Mapping[str, JobSpec],
+    ) -> None:
+        self.function = function
+        self.options = options
+        self._store = store
+        self._request = partial(PolicyRequest, wire=wire, jobs=jobs)
+        self._reset()
+        _engines.add(self)
+
+    def _reset(self) -> None:
+        options = self.options
+        self.cache = Cache(options.ttl, options.max_size, options.timeout)
+        self.counters = Counters()
+        self.asker = Asker(self.function, options.timeout)
+        self.version = 0
+        """Of the latest invalidation that the cache has taken in."""
+        self._fresh_until = 0.0
+        self._syncing = threading.Lock()
+        # Not one of the asker's threads, all of which a slow policy can hold.
+        self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
+
+    def cached(self, key: Key) -> bool | None:
+        now = monotonic()
+        if now >= self._fresh_until or (allowed := self.cache.get(key, now)) is None:
+            return None
+        self.counters.decided(True, allowed)
+        return allowed
+
+    def screen(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        """The parcels that are denied."""
+        self.asker.check_that_a_thread_may_wait()
+        steps, result = self._screen(parcels), None
+        try:
+            while True:
+                future = steps.send(result)
+                try:
+                    result = future.result(self._patience(future))
+                except TimeoutError:
+                    result = self._too_slow()
+        except StopIteration as done:
+            denied: list[Parcel] = done.value
+            return denied
+
+    async def ascreen(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        return await self._drive(self._screen(parcels))
+
+    async def decide(self, key: Key, payload: bytes) -> Answer:
+        return await self._drive(self._decide(key, payload))
+
+    async def reconsider(self, key: Key, payload: bytes) -> Answer:
+        """Ask afresh about a held job. It is neither cached nor counted."""
+        lookup = Lookup()
+        self.asker.ask(self._request(key, payload), lookup.set_result)
+        answer: Answer = await self._wait(lookup)
+        return answer
+
+    def _screen(self, parcels: Sequence[Parcel]) -> Steps[list[Parcel]]:
+        denied: list[Parcel] = []
+        for parcel in parcels:
+            if parcel.lane.tenant is None or deciding.get():
+                self.counters.bypassed()
+                continue
+            key = (parcel.lane.tenant, parcel.name, parcel.lane.queue)
+            if (allowed := self.cached(key)) is None:
+                answer = yield from self._decide(key, parcel.payload)
+                if answer.error:
+                    raise answer.error
+                allowed = answer.allowed
+            if not allowed:
+                denied.append(parcel)
+        return denied
+
+    def _decide(self, key: Key, payload: bytes) -> Steps[Answer]:
+        if monotonic() >= self._fresh_until:
+            yield self._sync_thread.submit(self._sync_if_stale)
+        lookup, mine = self.cache.lookup(key)
+        if mine:
+            self.asker.ask(self._request(key, payload), partial(self.cache.complete, key, lookup))
+        answer: Answer = yield lookup
+        if not (mine or answer.general):  # that answer was about another job
+            lookup, mine = Lookup(), True
+            self.asker.ask(self._request(key, payload), lookup.set_result)
+            answer = yield lookup
+        self.counters.decided(not mine, None if answer.error else answer.allowed)
+        return answer
+
+    async def _drive(self, steps: Steps[T]) -> T:
+        result = None
+        try:
+            while True:
+                result = await self._wait(steps.send(result))
+        except StopIteration as done:
+            value: T = done.value
+            return value
+
+    async def _wait(self, future: Future[Any]) -> Any:
+        if future.done():
+            return future.result()
+        try:
+            async with asyncio.timeout(self._patience(future)):
+                return await asyncio.wrap_future(future)
+        except TimeoutError:
+            return self._too_slow()
+
+    def _patience(self, future: Future[Any]) -> float | None:
+        return self.options.timeout if isinstance(future, Lookup) else None  # Redis has its own
+
+    def _too_slow(self) -> Answer:
+        late = f"The tenant policy {self.asker.name} did not answer in {self.options.timeout:g} s."
+        return Answer(error=TimeoutError(late))
+
+    async def sync_soon(self) -> None:
+        await asyncio.wrap_future(self._sync_thread.submit(self.sync))
+
+    def _sync_if_stale(self) -> None:
+        if monotonic() >= self._fresh_until:
+            self.sync()
+
+    def sync(self) -> None:
+        """Publish the counters, and take in the invalidations of other processes."""
+        with self._syncing:
+            started, counts = monotonic(), self.counters.snapshot()
+            feed = self._store.backend().policy_feed
+            version, tenants = feed.sync(self.version, self.counters.unpublished(counts))
+            self.counters.published(counts)
+            if version != self.version:
+                self.cache.forget(tenants)
+            self.cache.drop_expired()
+            self.version, self._fresh_until = version, started + FRESH_FOR
+
+    def invalidate(self, tenant: str | None) -> None:
+        self.cache.forget(None if tenant is None else {tenant})  # even if the store is away
+        self._store.backend().policy_feed.invalidate(tenant)
+        self.sync()  # now, or our own word would come back and undo a newer decision
+
+    def close(self) -> None:
+        self.asker.close()
+        thread = self._sync_thread
+        self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
+        thread.shutdown(wait=False)
+        if self.counters.unpublished(self.counters.snapshot()):
+            with suppress(FairkiqError):
+                self.sync()
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """The child has none of the threads that held locks or lookups, and counts for itself."""
+    for engine in _engines:
+        engine._reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,42 @@
+"""What `@app.tenant_policy(...)` takes."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from msgspec import Struct
+
+from fairkiq.core import checks
+from fairkiq.core.options import Duration
+
+
+class PolicyArguments(TypedDict, total=False):
+    ttl: Duration
+    at: Literal["enqueue", "run", "both"]
+    on_deny: Literal["hold", "drop"]
+    max_size: int
+    timeout: Duration
+
+
+class PolicyOptions(Struct, frozen=True):
+    ttl: float = 60.0
+    at: str = "both"
+    on_deny: str = "hold"
+    max_size: int = 50_000
+    timeout: float = 10.0
+
+
+def _timeout(name: str, value: object) -> float:
+    return checks.seconds(name, value) or checks.refuse(name, value, "more than zero")
+
+
+_CHECKS: dict[str, checks.Check] = {
+    "ttl": checks.seconds,
+    "at": checks.one_of("enqueue", "run", "both"),
+    "on_deny": checks.one_of("hold", "drop"),
+    "max_size": checks.count,
+    "timeout": _timeout,
+}
+
+
+def policy_options(given: Mapping[str, Any]) -> PolicyOptions:
+    return PolicyOptions(**checks.checked(given, _CHECKS, "@app.tenant_policy"))
