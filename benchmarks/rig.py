@@ -2,7 +2,6 @@
 
 import os
 import platform
-import signal
 import socket
 import subprocess
 import tempfile
@@ -10,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import redis
 
 from fairkiq.backends.redis.embedded import server_program
@@ -53,14 +53,16 @@ class Rig:
         env = {**os.environ, **{name: str(value) for name, value in env.items()}}
         env |= {"BENCH_URL": self.url, "BENCH_RESULT": str(self.result)}
         with (self.folder / "log").open("w") as log:
-            process = subprocess.Popen(
-                command, cwd=CONTENDERS, env=env, stdout=log, stderr=log, start_new_session=True
-            )
+            process = subprocess.Popen(command, cwd=CONTENDERS, env=env, stdout=log, stderr=log)
         try:
             yield process
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(psutil.NoSuchProcess):
+                parent = psutil.Process(process.pid)
+                parent.suspend()  # or it would replace them
+                for one in [*parent.children(recursive=True), parent]:
+                    with suppress(psutil.NoSuchProcess):
+                        one.kill()
             process.wait()
 
     def measure(self, command, **env):

@@ -148,6 +148,7 @@ cyclic.append(cyclic)
         pytest.param(None, nested(5000), "97 levels", id="very deep"),
         pytest.param(None, cyclic, "contains itself", id="cyclic"),
         pytest.param(bytes, b"x" * 6_100_000, "limit is 8,000,000", id="large"),
+        pytest.param(str, "x" * 8_000_001, "limit is 8,000,000", id="long"),
         (int, "7", "Expected `int`, got `str`"),
         (int, True, "Expected `int`, got `bool`"),
         (str, None, "Expected `str`, got `null`"),
@@ -160,7 +161,7 @@ cyclic.append(cyclic)
 )
 def test_what_would_not_arrive_whole_is_refused(app, annotation, value, message):
     with pytest.raises(ArgumentError, match=f"Argument 'value' of take .*{message}") as raised:
-        taking(app, annotation).enqueue(value)
+        taking(app, annotation).bind(value)
     assert len(str(raised.value)) < 600
 
 

@@ -2,30 +2,15 @@
 
 import asyncio
 import itertools
-from contextlib import asynccontextmanager
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.consumer import consumer_of
+from support.consumer import consumer_of, leases_of, push
 from support.waiting import until
 
 from fairkiq.backends.protocol import Profile
-from fairkiq.core.outcome import Lane, Outcome, Parcel
-
-
-def push(app, *lanes):
-    parcels = [Parcel(str(n), "job", str(n).encode(), lane) for n, lane in enumerate(lanes)]
-    app.store.backend().producer.push(parcels)
-
-
-@asynccontextmanager
-async def leases_of(app):
-    leases = app.store.backend().leases()
-    try:
-        yield leases
-    finally:
-        await leases.close()
+from fairkiq.core.outcome import Lane, Outcome
 
 
 @pytest.mark.parametrize("move", ["done", "retry", "dead", "return"])

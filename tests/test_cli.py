@@ -113,10 +113,18 @@ def test_dev_needs_no_set_up_and_reloads(fleet):
     assert fleet.python("-c", enqueue).wait() == 0
     dev.logs("second version")
 
-    dev.signal_group("INT")
+    dev.signal("INT")
     assert dev.wait() == 0
     late = fleet.python("-c", enqueue)
     assert (late.wait(), "No store is configured" in late.log) == (1, True)
+
+
+def test_dev_yields_to_a_url_that_the_app_loads(fleet):
+    url = fleet.env.pop("FAIRKIQ_URL")
+    fleet.write(
+        "shop.py", f"import os; os.environ.setdefault('REDIS_URL', {url!r})\n" + GREETER.format("")
+    )
+    fleet.fairkiq("dev", "shop").logs(f"on {url}")
 
 
 def test_dev_names_the_extra_that_it_lacks(fleet):

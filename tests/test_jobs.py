@@ -65,8 +65,10 @@ def test_a_job_is_still_a_plain_call(app):
 
     @app.job
     class Triple:
+        FACTOR = 3
+
         def perform(self, number):
-            return number * 3
+            return number * Triple.FACTOR
 
     assert (double(2), Triple(2)) == (4, 6)
     assert (double.__name__, double.__doc__) == ("double", "Twice over.")
@@ -121,6 +123,43 @@ def test_a_bad_call_in_bulk_says_how_many_are_stored(app, store):
 
     with pytest.raises(ArgumentError) as raised:
         app.enqueue_many(count.bind(number) for number in [*range(1200), "x"])
+    assert "first 1,000" in raised.value.__notes__[0]
+    assert len(store.take_waiting()) == 1000
+
+
+@pytest.mark.parametrize("with_middleware", [False, True])
+def test_a_call_keeps_what_it_was_bound_with(app, store, with_middleware):
+    @app.job(priority=lambda data: data["rush"])
+    def sync(data): ...
+
+    def pass_through(job):
+        yield
+
+    if with_middleware:
+        app.client_middleware.add(pass_through)
+    data, calls = {}, []
+    for rush, tenant in enumerate("ab"):
+        data["rush"] = rush
+        with fairkiq.tenant(tenant):
+            calls.append(sync.bind(data))
+    unowned = sync.bind({"rush": 0})
+    with fairkiq.tenant("c"):
+        app.enqueue_many([*calls, unowned])
+    assert [(job["tenant_id"], job["args"], job["fairkiq"]) for job in store.take_waiting()] == [
+        (tenant, [{"rush": rush}], {"priority": rush})
+        for tenant, rush in zip("abc", (0, 1, 0), strict=True)
+    ]
+
+
+def test_bulk_says_how_many_are_stored_when_middleware_fails_after_a_push(app, store):
+    @app.client_middleware.add
+    def fail_afterwards(job):
+        yield
+        raise KeyError
+
+    count = app.job(name="count")(lambda number: None)
+    with pytest.raises(KeyError) as raised:
+        app.enqueue_many(map(count.bind, range(2500)))
     assert "first 1,000" in raised.value.__notes__[0]
     assert len(store.take_waiting()) == 1000
 
@@ -245,14 +284,16 @@ def test_using_stacks_and_leaves_the_job_alone(app, store):
     assert plain.keys() == {"class", "args", "queue", "jid", "retry", "created_at", "enqueued_at"}
 
 
-async def test_an_old_name_still_finds_the_job(app, store):
+async def test_an_old_name_still_finds_the_job(app, make_app, store):
     names = []
 
-    @app.job(name="new", aliases=["old"], queue="default")
+    app_before = make_app()
+    app_before.job(name="old")(lambda: None).enqueue()
+
+    @app.job(name="new", aliases=["old"])
     def renamed():
         names.append(fairkiq.current_job().name)
 
-    store.push("old")
     await drain(app, store)
     assert names == ["new"]
 

@@ -130,6 +130,24 @@ def test_what_client_middleware_changes_is_checked(app, field, value):
         app.job(name="work")(lambda number: None).enqueue(1)
 
 
+@pytest.mark.parametrize("delay", [None, 0.001])
+async def test_a_delay_does_not_undo_client_middleware(app, store, delay):
+    seen = []
+
+    @app.client_middleware.add
+    def disown(job):
+        job.tenant, job.priority = None, 10
+        yield
+
+    @app.job(min_priority=50, priority=60)
+    def work(tenant_id):
+        seen.append((fairkiq.current_tenant(), fairkiq.current_job().priority))
+
+    work.using(delay=delay).enqueue("acme")
+    async with app.worker():
+        assert await until(lambda: seen) == [(None, 0)]
+
+
 def test_a_stopped_job_does_not_stop_the_others(app, store):
     @app.client_middleware.add
     def only_even(job):

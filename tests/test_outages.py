@@ -161,6 +161,17 @@ async def test_a_stop_during_an_outage_ends_and_keeps_the_claim(make_app, make_s
     assert server.claimed() == 1
 
 
+async def test_an_idle_worker_does_not_wait_for_an_absent_redis_to_stop(
+    make_app, make_server, caplog
+):
+    server = make_server()
+    app = make_app(url=server.url)
+    recorder(app)
+    async with asyncio.timeout(30), app.worker(timeout=3600):
+        server.stop()
+        await until(lambda: "Trying again" in caplog.text)
+
+
 async def test_a_full_redis_refuses_enqueues_and_still_drains(make_app, make_server, enqueue):
     server = make_server()
     app = make_app(url=server.url)

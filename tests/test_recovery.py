@@ -20,7 +20,7 @@ def test_a_stop_lets_running_jobs_finish(fleet, store, signal, to_group):
     jobs.app.enqueue_many([jobs.gated.bind(1), jobs.async_gated.bind(2), jobs.quick.bind(3)])
     worker = fleet.worker("-c", "2")
     fleet.noted("started", 2)
-    (worker.signal_group if to_group else worker.signal)(signal)
+    (worker.signal_all if to_group else worker.signal)(signal)
     worker.logs("Waiting up to 25 s for 2 running jobs")
     fleet.open_gate()
 
@@ -174,21 +174,21 @@ def test_a_frozen_workers_late_word_changes_nothing(fleet, store):
     jobs.gated.enqueue(1)
     frozen = fleet.worker(lease=1)
     fleet.noted("started")
-    frozen.signal_group("STOP")
+    frozen.signal_all("STOP")
     other = fleet.worker(lease=1)
     fleet.noted("started", 2)
-    other.signal_group("STOP")
+    other.signal_all("STOP")
     [identity] = store.redis.keys("fairkiq:claims:*")
     claim = store.redis.hgetall(identity)
     store.redis.zadd("fairkiq:leases", {identity.removeprefix(b"fairkiq:claims:"): 2e9})
 
     fleet.open_gate()
-    frozen.signal_group("CONT")
+    frozen.signal_all("CONT")
     frozen.logs("lease is gone")
     jobs.quick.enqueue(2)
     assert numbers(fleet.noted("done", 2)) == [1, 2]
     assert store.redis.hgetall(identity) == claim
-    other.signal_group("CONT")
+    other.signal_all("CONT")
 
 
 def test_a_job_may_fork_and_terminate_processes(fleet):
@@ -198,6 +198,40 @@ def test_a_job_may_fork_and_terminate_processes(fleet):
     jobs.quick.enqueue()
     assert len({note["pid"] for note in fleet.noted("done", 2)}) == 1
     assert "Quiet" not in worker.log
+
+
+@pytest.mark.parametrize("signal", ["TERM", "KILL"])
+def test_what_a_job_started_ends_with_its_worker(fleet, store, signal):
+    jobs.shell_out.enqueue()
+    worker = fleet.worker("-t", "0")
+    sleeper = psutil.Process(fleet.noted("started")[0]["child"])
+    worker.signal(signal)
+    wait_for(lambda: not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE)
+    wait_for(store.waiting)
+    assert len(store.take_waiting()) == 1
+
+
+def test_a_job_is_put_back_only_once_its_process_has_ended(fleet, store):
+    at_exit = (
+        "atexit.register(lambda: note('exit', claims=len(redis.from_url(URL).keys('*:claims:*'))))"
+    )
+    fleet.write(
+        "shop.py",
+        f"from support.jobs import *\nimport atexit, redis\nURL = {store.url!r}\n{at_exit}",
+    )
+    jobs.gated.enqueue()
+    worker = fleet.fairkiq("worker", "shop", "-t", "0")
+    fleet.noted("started")
+    assert worker.stop() == 0
+    assert (fleet.notes("exit")[0]["claims"], len(store.take_waiting())) == (1, 1)
+
+
+def test_an_exit_in_a_jobs_own_task_fails_only_that_job(fleet, store):
+    jobs.exit_in_a_task.enqueue()
+    worker = fleet.worker()
+    wait_for(lambda: store.size("retry"))
+    assert store.take("retry")[0]["error_class"] == "SystemExit"
+    assert "ended" not in worker.log
 
 
 HOSTILE = "\x1b[2J\n2027-01-04T00:00:00.000Z ERROR   forged"

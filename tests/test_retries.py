@@ -153,6 +153,16 @@ async def test_an_unknown_job_is_kept_and_nothing_is_imported(app, store, retry,
     assert "'os.system'" in kept["error_message"]
 
 
+@pytest.mark.parametrize(
+    ("options", "place"), [({"retry": False}, "dead"), ({"retry_on": OSError}, "retry")]
+)
+async def test_a_job_from_a_newer_deploy_is_kept(app, store, options, place):
+    app.job(queue="default", **options)(decline)
+    store.push("decline", "a parameter that this worker's code lacks")
+    await drain(app, store)
+    assert store.take(place)[0]["error_class"] == "ArgumentError"
+
+
 class Unprintable(Exception):
     def __str__(self):
         raise RuntimeError

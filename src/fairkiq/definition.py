@@ -1,7 +1,7 @@
 """What `@app.job` makes of a function."""
 
 import functools
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
@@ -34,7 +34,7 @@ class Enqueuer(Generic[P]):
         return Enqueuer(self._client, self._spec, overridden(self._overrides, options))
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
-        """Check the arguments and hold them, for `app.enqueue_many`."""
+        """A call for `app.enqueue_many`, with the arguments and the context as they are now."""
         return self._client.packer.bind(self._spec, self._overrides, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
@@ -60,6 +60,14 @@ class JobDef(Enqueuer[P], Generic[P, R]):
         target = self._spec.target
         result: R = (target().perform if self._spec.is_class else target)(*args, **kwargs)
         return result
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name):
+            """A job class's constants and static methods are still there."""
+            if name.startswith("__") or name == "_spec":
+                raise AttributeError(name)
+            return getattr(self._spec.target, name)
 
     def __mro_entries__(self, bases: object) -> tuple[Any]:
         """Lets a job class be a base class."""

@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 
+from fairkiq.core.outcome import Parcel
 from fairkiq.core.registry import QueueSpec
 from fairkiq.worker.settings import Settings
 
@@ -31,3 +32,20 @@ async def consumer_of(app, **queues):
         yield hand
     finally:
         await hand.consumer.close()
+        async with leases_of(app) as leases:
+            await leases.release(hand.identity, crashed=False)
+
+
+@asynccontextmanager
+async def leases_of(app):
+    leases = app.store.backend().leases()
+    try:
+        yield leases
+    finally:
+        await leases.close()
+
+
+def push(app, *lanes):
+    """A job for each lane, whose payload is its position."""
+    parcels = [Parcel(str(n), "job", str(n).encode(), lane) for n, lane in enumerate(lanes)]
+    app.store.backend().producer.push(parcels)

@@ -40,9 +40,11 @@ class Process:
     def signal(self, name):
         self.popen.send_signal(signal.Signals[f"SIG{name}"])
 
-    def signal_group(self, name):
-        with suppress(ProcessLookupError):
-            os.killpg(self.popen.pid, signal.Signals[f"SIG{name}"])
+    def signal_all(self, name):
+        """The process and its children, as a service manager does."""
+        for process in [*self.children(), self.popen]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.Signals[f"SIG{name}"])
 
     def wait(self):
         return self.popen.wait(DEADLINE)
@@ -53,8 +55,8 @@ class Process:
 
     def kill(self):
         """As a host dies: every process at once, and no code runs."""
-        self.signal_group("STOP")
-        self.signal_group("KILL")
+        self.signal("STOP")
+        self.signal_all("KILL")
         self.wait()
 
 

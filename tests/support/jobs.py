@@ -7,6 +7,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import subprocess
 import time
 
 import fairkiq
@@ -24,6 +25,11 @@ def note(event, **facts):
 for event in ("startup", "quiet", "shutdown"):
     app.on(event)(lambda event=event: note(event))
 app.on("death")(lambda job, error: note("death", error=type(error).__name__))
+
+
+@app.tenant_policy(ttl=3600)
+def policy(request):
+    return not os.path.exists(f"suspended-{request.tenant[:20]}")
 
 
 @app.job
@@ -94,6 +100,20 @@ def fail(message):
 def use_a_pool():
     with multiprocessing.get_context("fork").Pool(2) as pool:  # leaving it sends them TERM
         note("done", result=pool.map(abs, [-1, -2]))
+
+
+@app.job
+def shell_out():
+    with subprocess.Popen(["sleep", "600"]) as process:
+        note("started", child=process.pid)
+
+
+@app.job
+async def exit_in_a_task():
+    async def leave():
+        raise SystemExit(2)
+
+    await asyncio.gather(leave())
 
 
 @app.job(name="PythonEcho", queue="python")

@@ -64,6 +64,9 @@ class Server:
     def waiting(self):
         return sum(self.redis.llen(key) for key in self.redis.keys("fairkiq:lane:*"))
 
+    def held(self):
+        return sum(self.redis.zcard(key) for key in self.redis.keys("fairkiq:held:*"))
+
     def make_due(self, key):
         members = self.redis.zrange(key, 0, -1)
         self.redis.zadd(key, {member: number for number, member in enumerate(members)}, xx=True)
@@ -88,9 +91,12 @@ class Server:
 
     def strays(self):
         def belongs(key):
-            lasting = key in (b"fairkiq:format", b"fairkiq:policy", b"queues") or key.startswith(
-                b"stat:"
-            )
+            lasting = key in (
+                b"fairkiq:format",
+                b"fairkiq:policy",
+                b"fairkiq:rules",
+                b"queues",
+            ) or key.startswith(b"stat:")
             return lasting or self.redis.ttl(key) != -1
 
         return [key for key in self.redis.keys() if not belongs(key)]

@@ -8,6 +8,7 @@ from fairkiq.backends.protocol import Backend
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import printable
 
+DEV_URL = "_FAIRKIQ_DEV_URL"  # from `fairkiq dev` to its workers; any real setting comes first
 SCHEMES = ("redis", "rediss", "unix", "embedded")
 
 
@@ -54,7 +55,7 @@ def url_from_environment() -> str | None:
 def _dev_url() -> str:
     from fairkiq.backends.redis.embedded import running_dev_store
 
-    if url := running_dev_store():
+    if url := os.environ.get(DEV_URL) or running_dev_store():
         return url
     raise ConfigError(
         "No store is configured. Set FAIRKIQ_URL (such as redis://localhost:6379/0), pass "
@@ -76,5 +77,7 @@ def redacted(url: str) -> str:
     """The URL with no credentials, even where a password holds characters that need escaping."""
     scheme, rest = re.split(r"(?<=://)", url, maxsplit=1) if "://" in url else ("", url)
     credentials, _, location = rest.rpartition("@")
-    # After a "?", an "@" may end a password or lie inside one: neither side is safe to show.
-    return printable(scheme + ("..." if "?" in credentials else location.partition("?")[0]))
+    location = location.partition("?")[0]
+    # After a "?", an "@" may lie inside a password. And with no "@", the port may be one.
+    sound = re.fullmatch(r"(\[[^]]*\]|[^:/]*)(:\d+)?(/.*)?", location) and "?" not in credentials
+    return printable(scheme + (location if sound else "..."))

@@ -72,7 +72,7 @@ class Consumer(Protocol):
         """
 
     async def close(self) -> None:
-        """Put back every job still claimed, and give up the lease."""
+        """Jobs still claimed stay so, since they may be running, until the lease is released."""
 
 
 class Leases(Protocol):

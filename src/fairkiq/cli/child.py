@@ -15,11 +15,11 @@ from contextlib import suppress
 
 import msgspec
 
-from fairkiq.backends.protocol import Profile
+from fairkiq.backends.protocol import Backend, Profile
 from fairkiq.cli import logs
 from fairkiq.cli.config import Config
 from fairkiq.cli.loader import load_app
-from fairkiq.core.errors import FairkiqError
+from fairkiq.core.errors import FairkiqError, StoreError
 from fairkiq.worker.introspection import log_stacks
 from fairkiq.worker.supervisor import KILL_GRACE, SIGNALS, Report
 from fairkiq.worker.worker import Worker
@@ -36,8 +36,10 @@ class Child:
     def __init__(self, config: Config, supervisor: socket.socket) -> None:
         self._config = config
         self._supervisor = supervisor
+        self._orphaned = False
         self._loop = _new_loop()
         self._worker: Worker | None = None
+        self._lease: tuple[Backend, str] | None = None
 
     def run(self) -> None:
         self._handle_signals()
@@ -47,17 +49,34 @@ class Child:
         self._worker = app.worker(**msgspec.structs.asdict(self._config.settings))
         if self._config.verbose:
             app.worker_middleware.add(logs.log_each_job)
-        url = app.store.backend().url
+        backend = app.store.backend()
 
         def report(profile: Profile) -> None:
+            self._lease = backend, profile.identity
             with suppress(OSError):
-                self._supervisor.sendall(msgspec.json.encode(Report(url, profile)) + b"\n")
+                self._supervisor.sendall(msgspec.json.encode(Report(backend.url, profile)) + b"\n")
 
         asyncio.set_event_loop(self._loop)
-        self._loop.run_until_complete(self._worker.serve(report))
+        serving = self._loop.create_task(self._worker.serve(report))
+        serving.add_done_callback(lambda _: self._loop.stop())
+        while not serving.done():
+            # In a task that a job started, these end the loop. The job gets them when it resumes.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        serving.result()
+
+    def clean_up_if_orphaned(self) -> None:
+        """Do what the supervisor would have done once this process had ended."""
+        if not self._orphaned:
+            return
+        if self._lease:
+            backend, identity = self._lease
+            with suppress(StoreError):
+                asyncio.run(backend.leases().release(identity, crashed=False))
+        os.killpg(0, signal.SIGKILL)
 
     def _handle_signals(self) -> None:
-        """A terminal or a service manager signals the whole group, not just the supervisor."""
+        """A service manager may signal every process, not just the supervisor."""
         for name in SIGNALS:
             number = signal.Signals[f"SIG{name}"]
             signal.signal(number, lambda *_, name=name: self._signal(name))
@@ -69,9 +88,10 @@ class Child:
                 self._signal(line.strip())
         # Nobody beats for us now. Hand the jobs back before they are given to another.
         log.error("The supervisor is gone. Stopping.")
+        self._orphaned = True
         self._tell(lambda worker: worker.stop(timeout=0))
         time.sleep(KILL_GRACE)
-        os._exit(1)
+        os.killpg(0, signal.SIGKILL)
 
     def _signal(self, name: str) -> None:
         if name == "TTIN":
@@ -107,9 +127,9 @@ def main() -> None:
     supervisor.set_inheritable(False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     logs.configure(config.log_format, config.verbose)
-    status = 1
+    child, status = Child(config, supervisor), 1
     try:
-        Child(config, supervisor).run()
+        child.run()
         status = 0
     except FairkiqError as error:
         log.error("%s", error, exc_info=_raised_in_users_code(error))
@@ -120,6 +140,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
+    child.clean_up_if_orphaned()
     os._exit(status)
 
 

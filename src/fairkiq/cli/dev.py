@@ -5,8 +5,8 @@ import logging
 import os
 from contextlib import ExitStack
 
-from fairkiq.backends.locate import url_from_environment
-from fairkiq.backends.redis.embedded import announce_dev_store
+from fairkiq.backends.locate import DEV_URL, url_from_environment
+from fairkiq.backends.redis.embedded import dev_store
 from fairkiq.cli import child, logs
 from fairkiq.cli.config import Config
 from fairkiq.worker.supervisor import Supervisor
@@ -25,9 +25,8 @@ def develop(config: Config) -> int:
     # Cached bytecode goes by whole seconds, and would hide a second edit within one.
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     with ExitStack() as stack:
-        if url_from_environment() is None:  # App(url=) still comes first, in the child
-            os.environ["FAIRKIQ_URL"], lock = announce_dev_store()
-            stack.enter_context(lock)
+        if url_from_environment() is None:
+            os.environ[DEV_URL] = stack.enter_context(dev_store())
         return asyncio.run(_supervise(config))
 
 

@@ -1,9 +1,8 @@
 """A job with its arguments bound."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from fairkiq.core.options import Overrides
 from fairkiq.core.registry import JobSpec
@@ -18,10 +17,12 @@ class Call(Struct, eq=False):
     packer: "Packer"
     spec: JobSpec
     overrides: Overrides
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-    dumped: list[Any]
-    """The arguments as the payload holds them."""
+    args: Raw
+    """As the payload holds them, so nothing that the caller changes later reaches the job."""
+    has_kwargs: bool
+    priority: int
+    tenant: str | None
+    custom: dict[str, Any]
 
     def __repr__(self) -> str:
         return f"<Call {self.spec.name!r}>"

@@ -64,7 +64,7 @@ class Client:
         except GeneratorExit:
             raise
         except BaseException as error:
-            shipment.settle(error)
+            shipment.abort(error)
             raise
         if shipment.parcels:
             yield shipment

@@ -50,9 +50,11 @@ class Shipment:
         return len(self.parcels) >= MAX_JOBS or self._size >= MAX_BYTES
 
     def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
+        self._packer.unpack(call, job)
+        tenant = job.tenant
         try:
             if passage.enter(self._layers, job):
-                return self._packer.parcel_after_middleware(call, job)
+                return self._packer.repack(call, job, tenant)
             passage.result = JobRef(job.jid, False, "stopped")
         except BaseException as error:
             passage.fail(error)
@@ -80,14 +82,21 @@ class Shipment:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if error is None and not self._waiting:
             return False
-        if (escaped := self.settle(error)) and escaped is not error:
+        if (escaped := self._settle(error)) and escaped is not error:
             raise escaped
         return escaped is None
 
-    def settle(self, error: BaseException | None) -> BaseException | None:
+    def abort(self, error: BaseException) -> None:
+        """The caller's error ends the enqueue, whatever the middleware makes of it."""
+        if self._settle(error) is not error:
+            self._note(error, self._first)
+
+    def _note(self, error: BaseException, handled: int) -> None:
+        if handled:
+            error.add_note(f"The first {handled:,} calls were handled, and their jobs stored.")
+
+    def _settle(self, error: BaseException | None) -> BaseException | None:
         """Resume the middleware, and return the first error that it lets through."""
-        if error and self._first:
-            error.add_note(f"The first {self._first:,} calls were handled; their jobs are stored.")
         escaped = None if self._waiting else error
         for index, context, passage in self._waiting:
             passage.result = self._refs[index]
@@ -96,4 +105,6 @@ class Shipment:
                 self._refs[index] = JobRef(passage.result.jid, False, "stopped")
             context.run(passage.leave)
             escaped = escaped or passage.error
+        if escaped:
+            self._note(escaped, self._first if error else len(self._refs))
         return escaped

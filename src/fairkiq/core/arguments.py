@@ -7,8 +7,10 @@ from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec import Raw
+
 from fairkiq.core.errors import ArgumentError
-from fairkiq.core.values import Codec
+from fairkiq.core.values import Codec, encode, too_large
 
 WITH_PRIORITY = "with_priority"
 
@@ -33,22 +35,25 @@ class Signature:
         # Binding is slow, and a job is called in only a few shapes.
         self._codecs_for = lru_cache(maxsize=64)(self._bind)
 
-    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int) -> list[Any]:
+    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int) -> Raw:
         """The payload's `args`: keyword arguments, if there are any, are its last item."""
         codecs = self._codecs_for(len(args), *kwargs)
+        values = (*args, *kwargs.values()) if kwargs else args
         dumped = [
             value if type(value) in codec.plain else codec.dump(value, max_size)
-            for codec, value in zip(codecs, (*args, *kwargs.values()) if kwargs else args)  # noqa: B905
+            for codec, value in zip(codecs, values)  # noqa: B905 (slower, and they are bound)
         ]
         if kwargs:
             dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
-        return dumped
-
-    def blame(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Raise for the argument that `dump` let through as plain but JSON cannot hold."""
-        codecs = self._codecs_for(len(args), *kwargs)
-        for codec, value in zip(codecs, (*args, *kwargs.values()), strict=True):
-            codec.dump(value)
+        try:
+            if len(data := encode(dumped)) <= max_size:
+                return Raw(data)
+            problem = too_large(f"The payload of {self._job}", len(data), max_size)
+        except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
+            problem = ArgumentError(f"The arguments of {self._job} cannot be sent: {error}.")
+        for codec, value in zip(codecs, values, strict=True):
+            codec.dump(value, max_size)  # names the argument, if one alone is at fault
+        raise problem
 
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Give decoded arguments their annotated types, in place."""

@@ -33,6 +33,9 @@ class JobSpec:
         self.options = options
         self.name = options.name or _name_of(target)
         self.queue = options.queue or conventional_queue(self.name, app_name)
+        old_queues = (conventional_queue(alias, app_name) for alias in options.aliases)
+        self.queues = [self.queue, *(() if options.queue else old_queues)]
+        """Jobs that were enqueued under an old name wait on that name's queue."""
         takes_self = self.is_class and inspect.isfunction(inspect.getattr_static(target, "perform"))
         self.signature = Signature(self.name, function, takes_self)
         self.tenants = TenantFinder(tenant_key, self.signature.positional)
@@ -98,21 +101,21 @@ class Registry:
                     f"Two jobs are named {name!r}: {other.origin} and {spec.origin}. "
                     "Give one of them another name=."
                 )
-        self.queues[spec.queue] = self._queue_with(spec)
+        self.queues.update({name: self._queue_with(name, spec) for name in spec.queues})
         if spec.options.retry_queue:
             self.queues.setdefault(spec.options.retry_queue, QueueSpec())
         self.jobs.update(dict.fromkeys(names, spec))
 
-    def _queue_with(self, spec: JobSpec) -> QueueSpec:
-        queue = self.queues.get(spec.queue, QueueSpec())
+    def _queue_with(self, name: str, spec: JobSpec) -> QueueSpec:
+        queue = self.queues.get(name, QueueSpec())
         for option, settled in structs.asdict(queue).items():
             if (stated := getattr(spec.options, option)) is None:
                 continue
             if settled not in (None, stated):
-                sharing = (job for job in self.jobs.values() if job.queue == spec.queue)
+                sharing = (job for job in self.jobs.values() if name in job.queues)
                 other = next(job for job in sharing if getattr(job.options, option) == settled)
                 raise ConfigError(
-                    f"{other.name} and {spec.name} share the queue {spec.queue!r} but give it "
+                    f"{other.name} and {spec.name} share the queue {name!r} but give it "
                     f"{option} {settled} and {stated}. That belongs to the queue: state it once."
                 )
             queue = structs.replace(queue, **{option: stated})

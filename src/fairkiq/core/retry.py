@@ -9,7 +9,7 @@ import zlib
 from typing import Any
 
 from fairkiq.core import checks
-from fairkiq.core.errors import Discard, ProcessCrashed, Retry, UnknownJob
+from fairkiq.core.errors import Discard, ProcessCrashed, Retry
 from fairkiq.core.options import Options
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.text import encodable, message_of
@@ -40,8 +40,15 @@ def retry_of(envelope: Envelope, options: Options) -> int | bool:
 
 
 def judge(
-    claim: Claim, envelope: Envelope, options: Options, error: BaseException, tenant_key: str
+    claim: Claim,
+    envelope: Envelope,
+    options: Options,
+    error: BaseException,
+    *,
+    started: bool,
+    tenant_key: str,
 ) -> Outcome:
+    """`started` is false if the job is unknown or its arguments do not fit, as during a deploy."""
     if isinstance(error, Discard):
         return Outcome(claim)
 
@@ -65,21 +72,21 @@ def judge(
     # From the payload as it was claimed: what the run did to its arguments is not kept.
     payload = Fields(claim.payload).rewritten(changes, ours)
 
-    if _may_retry(envelope, options, error, now):
+    # retry_on and retry=False speak of a job's own failures, not of a chance that it never had.
+    own_failure = started and not isinstance(error, Retry)
+    hopeless = isinstance(error, ProcessCrashed) or (
+        own_failure and not _is_retried(options, error)
+    )
+    if not hopeless and _has_retries_left(envelope, options, now):
         return Outcome(claim, "retry", payload, _delay(options, attempt, error), failed=True)
-    # retry=False accepts losing a job that failed, not one that never had its chance.
-    had_its_chance = not isinstance(error, Retry | UnknownJob | ProcessCrashed)
-    dropped = retry_of(envelope, options) is False and had_its_chance
+    dropped = own_failure and retry_of(envelope, options) is False
     if dropped or envelope.dead is False or not options.dead:
         return Outcome(claim, failed=True)
     return Outcome(claim, "dead", payload, failed=True)
 
 
-def _may_retry(envelope: Envelope, options: Options, error: BaseException, now: float) -> bool:
-    retry = retry_of(envelope, options)
-    if retry is False or isinstance(error, ProcessCrashed):
-        return False
-    if not isinstance(error, Retry) and not _is_retried(options, error):
+def _has_retries_left(envelope: Envelope, options: Options, now: float) -> bool:
+    if (retry := retry_of(envelope, options)) is False:
         return False
     if window := envelope.retry_for or options.retry_for:  # it replaces the count
         return now < (epoch_seconds(envelope.failed_at) or now) + window

@@ -50,6 +50,8 @@ class Router:
 
     def _tenant(self, envelope: Envelope, finder: TenantFinder) -> str | None:
         key = self._wire.tenant_key
+        if envelope.tenant is False:
+            return None
         surrounding = None
         try:
             if stated := tenant_id(key, envelope.tenant):

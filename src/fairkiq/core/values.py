@@ -92,7 +92,7 @@ class Codec:
         if isinstance(value, float):
             return "JSON has no NaN or Infinity: pass None or a string."
         if self._typed:
-            return "Pass a value of exactly the annotated type."
+            return "Pass exactly the annotated type, and annotate any contents that are not JSON."
         return self._problem or (
             "Annotate it with its type, or pass plain JSON: finite numbers, strings, lists, "
             "and dicts with string keys."

@@ -61,8 +61,13 @@ class Wire:
         envelope = msgspec.defstruct("Envelope", renamed, bases=(Envelope,))
         self._decode = msgspec.json.Decoder(envelope).decode
 
-    def write(self, job: Job, args: list[Any], pin_priority: bool) -> bytes:
-        """`pin_priority` records even a priority of 0, so that no rule is asked again."""
+    def copy_of_custom(self, custom: dict[str, Any]) -> dict[str, Any]:
+        return dict(_CUSTOM.to_json_value(custom)) if custom else {}
+
+    def write(
+        self, job: Job, args: Raw, has_kwargs: bool, pin_priority: bool, pin_tenant: bool
+    ) -> bytes:
+        """Pinning records even a priority of 0 or no tenant, so that neither is derived again."""
         now = time.time()  # float seconds are the one form that every Sidekiq reads
         payload = {
             "class": job.name,
@@ -72,15 +77,15 @@ class Wire:
             "retry": job.retry,
             "created_at": now,
         }
-        if not job.delay and job.at is None:
+        if not job.delay and (job.at or 0) <= now:
             payload["enqueued_at"] = now
-        if job.tenant is not None:
-            payload[self.tenant_key] = job.tenant
+        if job.tenant or pin_tenant:
+            payload[self.tenant_key] = job.tenant or False
         if job.custom:
             payload["custom"] = _CUSTOM.dump(job.custom, self.max_size)
         priority = job.priority if job.priority or pin_priority else None
-        if priority is not None or job.kwargs:
-            payload["fairkiq"] = Ours(priority, bool(job.kwargs))
+        if priority is not None or has_kwargs:
+            payload["fairkiq"] = Ours(priority, has_kwargs)
         data = encode(payload)
         if len(data) > self.max_size:
             raise too_large(f"The payload of {job.name}", len(data), self.max_size)

@@ -25,12 +25,13 @@ _NO_OPTIONS = Options()
 class Run(Passage):
     """One attempt at a job. When it is over, `error` says how it went."""
 
-    __slots__ = ("claim", "envelope", "job", "options", "spec")
+    __slots__ = ("claim", "envelope", "job", "options", "spec", "started")
     claim: Claim
     envelope: Envelope
     job: Job
     options: Options
     spec: JobSpec | None
+    started: bool
 
 
 class Executor:
@@ -47,6 +48,7 @@ class Executor:
         """Runs no user code. Raises BadPayload for what is no job."""
         run = Run()
         run.claim = claim
+        run.started = False
         run.envelope = envelope = self._read(claim.payload)
         run.spec = spec = self._jobs.get(envelope.name)
         run.options = options = spec.options if spec else _NO_OPTIONS
@@ -109,6 +111,7 @@ class Executor:
             if job.args and type(job.args[-1]) is dict:
                 spec.signature.arrange(job.args, job.kwargs)
             spec.signature.load(job.args, job.kwargs)
+            run.started = True
             if not spec.is_class:
                 return spec.target
             job.instance = spec.target()

@@ -20,7 +20,14 @@ log = logging.getLogger("fairkiq")
 
 async def follow_up(app: "App", threads: Threads, run: Run, error: BaseException) -> Outcome:
     """Call it in the context of the raise. Hooks come before the store hears, so none is lost."""
-    outcome = judge(run.claim, run.envelope, run.options, error, app.wire.tenant_key)
+    outcome = judge(
+        run.claim,
+        run.envelope,
+        run.options,
+        error,
+        started=run.started,
+        tenant_key=app.wire.tenant_key,
+    )
     _log(run, error, outcome)
     events: list[Event] = [] if isinstance(error, Retry | Discard) else ["error"]
     if outcome.failed and outcome.move != "retry":

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -62,6 +63,10 @@ class Heartbeat:
                 log.exception("The heartbeat failed, and will try again.")
                 pause = 1.0
             if last:
+                if self._retired:
+                    log.warning(
+                        "The store is away. Unfinished jobs go back when the lease expires."
+                    )
                 await self._leases.close()
                 return
             with suppress(TimeoutError):
@@ -135,6 +140,7 @@ async def heartbeat_thread(
     try:
         yield lambda profile: loop.call_soon_threadsafe(heartbeat.report, profile)
     finally:
+        loop.call_soon_threadsafe(heartbeat.retire, os.getpid(), False)
         loop.call_soon_threadsafe(heartbeat.close)
         await asyncio.shield(asyncio.wrap_future(ended))
         thread.join()

@@ -41,6 +41,7 @@ class Slots:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
         self._closed = False
+        self._abandoned = False
         self._suspect: Run | None = None  # a job that must run alone
         self._suspect_waits = False
         self._wary = False  # more suspects probably follow, so claim one job at a time
@@ -103,6 +104,7 @@ class Slots:
 
     async def abandon(self, grace: float) -> None:
         """Cancel what can be cancelled. Whatever those runs make of it, they have no outcome."""
+        self._abandoned = True
         if self._gate:
             await self._gate.abandon()
         tasks, self._tasks = self._tasks, {}
@@ -128,7 +130,7 @@ class Slots:
     def _ran(self, run: Run) -> None:
         if run.error is None:
             self._conclude(Outcome(run.claim))
-        else:
+        elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
             self._spawn(run, self._follow_up(run, run.error), run.context)
 
     async def _follow_up(self, run: Run, error: BaseException) -> None:

@@ -6,6 +6,7 @@ come up. When it closes, the child knows that the supervisor is gone.
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class _Child:
         self.process = process
         self.writer = writer
         self.started = False
+        self.quiet = False
         self.dismissed = False
 
     def send(self, name: str) -> None:
@@ -127,7 +129,10 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *self._command, str(theirs.fileno()), pass_fds=[theirs.fileno()]
+                *self._command,
+                str(theirs.fileno()),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
             )
         reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
         child = _Child(process, writer)
@@ -139,6 +144,8 @@ class Supervisor:
 
         listening = asyncio.create_task(self._listen(child, reader))
         status = await process.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # what its jobs started must not overlap a rerun
         # Read its last words. The end of the socket may never come: a job may have forked.
         await asyncio.wait([listening], timeout=0.1)
         listening.cancel()
@@ -150,8 +157,9 @@ class Supervisor:
             log.log(
                 logging.ERROR if status else logging.INFO, "Process %d ended %s.", process.pid, how
             )
+        on_purpose = child.dismissed or (child.quiet and status == 0)
         for _, heartbeat, _ in self._stores.values():
-            heartbeat.retire(process.pid, crashed=not child.dismissed)
+            heartbeat.retire(process.pid, crashed=not on_purpose)
         return child
 
     async def _listen(self, child: _Child, reader: asyncio.StreamReader) -> None:
@@ -159,6 +167,7 @@ class Supervisor:
             while True:
                 report = msgspec.json.decode(await reader.readuntil(), type=Report)
                 self._heartbeat_for(report.url).report(report.profile)
+                child.quiet = report.profile.state == "quiet"
                 if report.profile.state != "starting":
                     child.started = self._ever_started = True
 

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Literal, Self
 
 from fairkiq.backends.protocol import Consumer, Profile
-from fairkiq.core.errors import ConfigError, StoreError
+from fairkiq.core.errors import ConfigError
 from fairkiq.core.hooks import Event
 from fairkiq.core.outcome import Lane
 from fairkiq.worker.failures import call_hook
@@ -44,7 +45,9 @@ class Worker:
         self._started_at = 0.0
         self._state: Literal["starting", "running", "quiet"] = "starting"
         self._woken = asyncio.Event()
-        self._exchanging = False
+        self._reporting = False
+        self._deadline = math.inf
+        self._shut_down = False
         self._started = asyncio.Event()
         self._quiet = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -55,8 +58,8 @@ class Worker:
 
     def stop(self, timeout: float | None = None) -> None:
         """Go quiet, give running jobs until the timeout, and put back the rest."""
-        if timeout is not None:
-            self._timeout = timeout
+        deadline = time.monotonic() + (self._timeout if timeout is None else timeout)
+        self._deadline = min(self._deadline, deadline)
         self._quiet.set()
         self._stopping.set()
 
@@ -87,7 +90,10 @@ class Worker:
             await self.serve(report)
 
     async def serve(self, report: Callable[[Profile], object]) -> None:
-        """Work until stopped. Whoever gets the reports must beat for this worker."""
+        """Work until stopped.
+
+        Whoever gets the reports must beat for this worker, and release its lease afterwards.
+        """
         if self._started_at:
             raise ConfigError("A worker runs once. Make another with app.worker().")
         self._started_at = time.time()
@@ -99,14 +105,14 @@ class Worker:
                 self._app, self._terms.concurrency, self._threads, self._policy, self.wake
             )
             consumer = self._backend.consumer(self._terms, self)
-            stack.push_async_callback(self._close, consumer)
+            stack.push_async_callback(consumer.close)
             await consumer.open()
             if self._app.policy:
                 await stack.enter_async_context(policy_at_work(self._app.policy))
             for hook in self._app.hooks["startup"]:
                 if inspect.isawaitable(result := hook()):
                     await result
-            stack.push_async_callback(self._call_hooks, "shutdown")
+            stack.push_async_callback(self._call_shutdown_hooks)
             await self._work(consumer, slots)
 
     async def _work(self, consumer: Consumer, slots: Slots) -> None:
@@ -138,9 +144,9 @@ class Worker:
     async def _exchange(self, consumer: Consumer, slots: Slots) -> None:
         while True:
             self._woken.clear()
-            self._exchanging = True
+            self._reporting = slots.has_outcomes
             slots.start(await consumer.exchange(slots.take_outcomes(), slots.wanted))
-            self._exchanging = False
+            self._reporting = False
             await self._woken.wait()
 
     async def _tick(self) -> None:
@@ -158,23 +164,22 @@ class Worker:
         await self._stopping.wait()
         if slots.held:
             log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
-        await self._settled(lambda: not slots.held, self._timeout)
+        await self._settled(lambda: not slots.held, self._deadline - time.monotonic())
         await slots.abandon(GRACE)
+        await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)
 
     async def _settled(self, condition: Callable[[], bool], timeout: float) -> None:
         """Wait until `condition` holds and the store has heard, or until the timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while self._exchanging or not condition():
+                while self._reporting or not condition():
                     await asyncio.sleep(0.005)
 
-    async def _close(self, consumer: Consumer) -> None:
-        try:
-            await consumer.close()
-        except StoreError as error:
-            if self._state != "starting":
-                log.warning("%s Unfinished jobs go back when this worker's lease expires.", error)
+    async def _call_shutdown_hooks(self) -> None:
+        if not self._shut_down:
+            self._shut_down = True
+            await self._call_hooks("shutdown")
 
     async def _call_hooks(self, event: Event) -> None:
         for hook in self._app.hooks[event]:

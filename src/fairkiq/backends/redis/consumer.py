@@ -14,7 +14,6 @@ from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.bell import Bell
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import FORMAT, group_id, parse_lane_id
-from fairkiq.backends.redis.leases import RedisLeases
 from fairkiq.backends.redis.patience import persist
 from fairkiq.backends.redis.preflight import check_format, check_server
 from fairkiq.backends.redis.scripts import Command, Scripts
@@ -166,10 +165,6 @@ class RedisConsumer:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._sorter.close()
         await self._link.close()
-        if self._identity:
-            leases = RedisLeases(self._address, self._scripts)
-            await leases.release(self._identity, crashed=False)
-            await leases.close()
 
 
 def _move(outcome: Outcome) -> tuple[object, ...]:
