@@ -10,6 +10,7 @@ import redis
 from fairkiq.backends.redis.embedded import server_program
 from support.waiting import wait_for
 
+LASTING = (b"fairkiq:format", b"fairkiq:policy", b"fairkiq:rules", b"queues", b"stat:")
 INDEX = ("ready", "lanes", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
 
 
@@ -90,13 +91,5 @@ class Server:
         return jobs
 
     def strays(self):
-        def belongs(key):
-            lasting = key in (
-                b"fairkiq:format",
-                b"fairkiq:policy",
-                b"fairkiq:rules",
-                b"queues",
-            ) or key.startswith(b"stat:")
-            return lasting or self.redis.ttl(key) != -1
-
-        return [key for key in self.redis.keys() if not belongs(key)]
+        keys = self.redis.keys()
+        return [key for key in keys if not key.startswith(LASTING) and self.redis.ttl(key) == -1]

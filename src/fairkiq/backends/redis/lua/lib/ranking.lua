@@ -54,15 +54,16 @@ local function retire(level, lanes)
     tenants[i], scores[2 * i - 1], scores[2 * i] = lane.tenant, lane.score, lane.tenant
   end
   call_many('ZREM', KEY.ranking .. level, tenants)
-  local clock = level_clock(level)
-  if not clock then return false end
+  if redis.call('EXISTS', KEY.ranking .. level) == 0 then return false end
   call_many('HDEL', KEY.estimates .. level, tenants)
   call_many('ZADD', KEY.debts .. level, scores)
-  local paid = redis.call('ZCOUNT', KEY.debts .. level, '-inf', clock)
-  if paid > 0 then
-    redis.call('ZREMRANGEBYRANK', KEY.debts .. level, 0, math.min(paid, #tenants + 100) - 1)
-  end
   return true
+end
+
+-- Forgets up to `most` debts that the level's clock has passed.
+local function forget_paid(level, clock, most)
+  local paid = redis.call('ZCOUNT', KEY.debts .. level, '-inf', clock)
+  if paid > 0 then redis.call('ZREMRANGEBYRANK', KEY.debts .. level, 0, math.min(paid, most) - 1) end
 end
 
 -- Copies the jobs that were planned for a lane into `claim` and `records`. Returns whether that
@@ -93,6 +94,7 @@ end
 local function take(claim, queue, level, want, budget)
   local lanes, leaving = front_lanes(queue, level, math.min(want, budget), want), {}
   if #lanes == 0 then return 0, false end
+  forget_paid(level, lanes[1].score, #lanes + 100) -- more than this turn can add
   for _, lane in ipairs(lanes) do
     if lane.room == 0 then leaving[#leaving + 1] = lane end
   end
