@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import gc
 import logging
 import os
 import signal
@@ -56,6 +57,7 @@ class Child:
             with suppress(OSError):
                 self._supervisor.sendall(msgspec.json.encode(Report(backend.url, profile)) + b"\n")
 
+        gc.freeze()  # what the imports made is here to stay, so no collection need walk it
         asyncio.set_event_loop(self._loop)
         serving = self._loop.create_task(self._worker.serve(report))
         serving.add_done_callback(lambda _: self._loop.stop())

@@ -134,8 +134,8 @@ def _read(decode: Any, data: bytes | Raw) -> Any:
 
 def epoch_seconds(value: Any) -> float | None:
     """Sidekiq 8 writes milliseconds, and one payload can hold both units."""
-    if type(value) is not float and type(value) is not int:
+    if type(value) is float and 0 <= value <= checks.MAX_SECONDS:
+        return value
+    if not checks.is_number(value) or not 0 <= value < 1000 * checks.MAX_SECONDS:
         return None
-    if not 0 <= value < 1000 * checks.MAX_SECONDS:
-        return None
-    return value / 1000 if value > checks.MAX_SECONDS else float(value)
+    return float(value / 1000 if value > checks.MAX_SECONDS else value)

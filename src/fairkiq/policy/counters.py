@@ -13,30 +13,28 @@ class Counters:
         self._stats = PolicyStats()
         self._published = PolicyStats()
 
-    def decided(self, hit: bool, allowed: bool | None) -> None:
+    def decided(self, hit: bool, allowed: bool | None, jobs: int = 1) -> None:
         """`allowed` is None if the policy failed."""
         stats = self._stats
         with self._lock:
             if hit:
-                stats.cache_hits += 1
+                stats.cache_hits += jobs
             else:
-                stats.cache_misses += 1
+                stats.cache_misses += jobs
             if allowed:
-                stats.allowed += 1
+                stats.allowed += jobs
             elif allowed is not None:
-                stats.denied += 1
+                stats.denied += jobs
 
-    def bypassed(self) -> None:
+    def bypassed(self, jobs: int = 1) -> None:
         with self._lock:
-            self._stats.bypassed += 1
+            self._stats.bypassed += jobs
 
-    def ran(self, failed: bool, retried: bool) -> None:
+    def ran(self, completed: int, errors: int, retried: int) -> None:
         with self._lock:
-            if failed:
-                self._stats.errors += 1
-                self._stats.retried += retried
-            else:
-                self._stats.completed += 1
+            self._stats.completed += completed
+            self._stats.errors += errors
+            self._stats.retried += retried
 
     def snapshot(self) -> PolicyStats:
         with self._lock:

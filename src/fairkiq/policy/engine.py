@@ -58,11 +58,11 @@ class Engine:
         # Not one of the asker's threads, all of which a slow policy can hold.
         self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
 
-    def cached(self, key: Key) -> bool | None:
+    def cached(self, key: Key, jobs: int = 1) -> bool | None:
         now = monotonic()
         if now >= self._fresh_until or (allowed := self.cache.get(key, now)) is None:
             return None
-        self.counters.decided(True, allowed)
+        self.counters.decided(True, allowed, jobs)
         return allowed
 
     def screen(self, parcels: Sequence[Parcel]) -> list[Parcel]:

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import Context
+from itertools import groupby
+from operator import attrgetter
 
 from fairkiq.core.outcome import Hold, Outcome
 from fairkiq.policy.cache import Answer
@@ -13,6 +15,8 @@ from fairkiq.worker.executor import Run
 from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, review_interval
 
 log = logging.getLogger("fairkiq")
+
+_key = attrgetter("job.tenant", "job.name", "job.queue")
 
 
 class Gate:
@@ -25,31 +29,33 @@ class Gate:
         self._undecided: dict[Key, list[Run]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def admit(self, run: Run) -> None:
-        """Launch the run or settle it, now or once the policy has answered."""
-        job, policy = run.job, self._policy
-        if job.tenant is None:
-            policy.counters.bypassed()
-            self._launch(run)
-            return
-        key = (job.tenant, job.name, job.queue)
+    def admit(self, runs: Iterable[Run]) -> None:
+        """Launch each run or settle it, now or once the policy has answered."""
+        policy = self._policy
         version = policy.version  # read first: a denial is at least as new as this
-        if key in self._undecided:
-            self._undecided[key].append(run)  # so that it does not overtake
-        elif (allowed := policy.cached(key)) is None:
-            self._undecided[key] = [run]
-            task = asyncio.create_task(self._decide(key), name="fairkiq-gate", context=Context())
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        elif allowed:
-            self._launch(run)
-        else:
-            self._deny(run, version)
+        for key, alike in groupby(runs, _key):
+            group = list(alike)
+            if key[0] is None:
+                policy.counters.bypassed(len(group))
+                self._apply(True, group, version)
+            elif key in self._undecided:
+                self._undecided[key] += group  # so that they do not overtake
+            elif (allowed := policy.cached(key, len(group))) is None:
+                self._ask(key, group)
+            else:
+                self._apply(allowed, group, version)
 
-    def count(self, outcome: Outcome) -> None:
-        """Count how an allowed run went."""
-        if outcome.claim.lane.tenant is not None:
-            self._policy.counters.ran(outcome.failed, outcome.move == "retry")
+    def count(self, outcomes: list[Outcome]) -> None:
+        """Count how allowed runs went."""
+        ran = [outcome for outcome in outcomes if outcome.claim.lane.tenant is not None]
+        failed = [outcome.move for outcome in ran if outcome.failed]
+        self._policy.counters.ran(len(ran) - len(failed), len(failed), failed.count("retry"))
+
+    def _ask(self, key: Key, runs: list[Run]) -> None:
+        self._undecided[key] = runs
+        task = asyncio.create_task(self._decide(key), name="fairkiq-gate", context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def abandon(self) -> None:
         for task in self._tasks:
@@ -67,10 +73,8 @@ class Gate:
             for run, answer in zip(runs, answers, strict=True):
                 if answer.error:
                     self._hold(run, version, ASK_AGAIN_AFTER_ERROR)
-                elif answer.allowed:
-                    self._launch(run)
                 else:
-                    self._deny(run, version)
+                    self._apply(answer.allowed, [run], version)
         del self._undecided[key]
 
     async def _answer(self, key: Key, run: Run) -> Answer:
@@ -78,6 +82,13 @@ class Gate:
             return await self._policy.decide(key, run.claim.payload)
         except Exception as error:  # the store is away, so the cache cannot be trusted
             return Answer(error=error)
+
+    def _apply(self, allowed: bool, runs: list[Run], version: int) -> None:
+        for run in runs:
+            if allowed:
+                self._launch(run)
+            else:
+                self._deny(run, version)
 
     def _deny(self, run: Run, version: int) -> None:
         job = run.job

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING
 
@@ -36,10 +36,10 @@ class Slots:
         self._threads = threads
         self._wake = wake
         self._gate = Gate(policy, self._launch, self._settle) if policy else None
-        self._admit = self._gate.admit if self._gate else self._launch
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
+        self._of_runs: list[Outcome] = []  # for the gate to count
         self._closed = False
         self._abandoned = False
         self._suspect: Run | None = None  # a job that must run alone
@@ -61,6 +61,9 @@ class Slots:
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
         self.held -= len(outcomes)
+        if self._gate and self._of_runs:
+            self._gate.count(self._of_runs)
+            self._of_runs = []
         if self._suspect and not self.held:
             self._suspect = None
         return outcomes
@@ -68,6 +71,14 @@ class Slots:
     def start(self, claims: list[Claim]) -> None:
         """Call it after every exchange, once the store knows the outcomes taken so far."""
         self.held += len(claims)
+        if self._gate:
+            self._gate.admit(self._runs(claims))
+        else:
+            for run in self._runs(claims):
+                self._launch(run)
+
+    def _runs(self, claims: list[Claim]) -> Iterator[Run]:
+        """Those that may start now. Lazily, so that a thread wakes while the rest are decoded."""
         for claim in claims:
             if self._closed:
                 self._settle(Outcome(claim, "return"))
@@ -79,7 +90,7 @@ class Slots:
                 self._settle(Outcome(claim, "dead"))
                 continue
             if not (run.envelope.ours.crashes and crashes.must_run_alone(run.envelope.ours)):
-                self._admit(run)
+                yield run
             elif self._suspect:
                 self._settle(Outcome(claim, "return"))
             else:
@@ -90,7 +101,7 @@ class Slots:
 
         if self._suspect and self._suspect_waits and self.held == 1:
             self._suspect_waits = False
-            self._admit(self._suspect)
+            yield self._suspect
         if self._wary and not self._suspect:
             self._wake()
         self._wary = self._suspect is not None
@@ -144,7 +155,7 @@ class Slots:
 
     def _conclude(self, outcome: Outcome) -> None:
         if self._gate:
-            self._gate.count(outcome)
+            self._of_runs.append(outcome)
         self._settle(outcome)
 
     def _settle(self, outcome: Outcome) -> None:

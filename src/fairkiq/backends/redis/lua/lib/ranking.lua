@@ -5,39 +5,42 @@
 --include limits
 
 local FIRST_DEPOSIT = 1000 -- until one of its jobs has ended, a lane is taken to be slow
+local TURN = 5 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
 
--- The lanes at the front of a level, each with the most that its limits let it give.
-local function front_lanes(queue, level, count, want)
-  local ranked = redis.call('ZRANGE', KEY.ranking .. level, 0, count - 1, 'WITHSCORES')
-  local tenants, lanes = {}, {}
+-- The lanes at the front of a level, as many as it takes to fill `want`. Each has the most that
+-- its limits let it give, and how many jobs make one turn.
+local function front_lanes(queue, level, want, budget)
+  local ranked = redis.call('ZRANGE', KEY.ranking .. level, 0, math.min(want, budget) - 1, 'WITHSCORES')
+  local tenants, lanes, offered = {}, {}, 0
   for i = 1, #ranked / 2 do tenants[i] = ranked[2 * i - 1] end
   local estimates, governed = call_many('HMGET', KEY.estimates .. level, tenants), is_governed()
   if governed then load_tenant_rules(tenants, queue) end
   for i, tenant in ipairs(tenants) do
     local score, deposit = tonumber(ranked[2 * i]), tonumber(estimates[i]) or FIRST_DEPOSIT
-    lanes[i] = {
+    local lane = {
       tenant = tenant, score = score, next = score, deposit = deposit, count = 0,
+      turn = deposit < TURN and math.floor(TURN / deposit) or 1,
       step = governed and deposit / tenant_weight(tenant, queue) or deposit,
       room = governed and tenant_room(tenant, queue, want) or want,
     }
+    lanes[i], offered = lane, offered + math.min(lane.turn, lane.room)
+    if offered >= want then break end
   end
   return lanes
 end
 
 -- Decides how many jobs each lane gives, as if none ran dry.
 local function plan(lanes, want, budget)
-  if #lanes == 1 then
-    lanes[1].count = math.min(lanes[1].room, math.ceil(budget / lanes[1].deposit))
-    return
-  end
-  local line = {unpack(lanes)}
-  for turn = 1, want do
-    local lane = line[turn]
-    if not lane or budget <= 0 then break end
-    lane.count, lane.next, budget = lane.count + 1, lane.next + lane.step, budget - lane.deposit
+  local line, front = {unpack(lanes)}, 1
+  while line[front] and want > 0 and budget > 0 do
+    local lane = line[front]
+    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.deposit)
+    local count = math.min(turn, want, lane.room - lane.count)
+    lane.count, lane.next = lane.count + count, lane.next + count * lane.step
+    want, budget, front = want - count, budget - count * lane.deposit, front + 1
     if lane.count < lane.room then
       local place = #line + 1 -- back into the line, which stays sorted
-      while place > turn + 1 and line[place - 1].next > lane.next do
+      while place > front and line[place - 1].next > lane.next do
         line[place], place = line[place - 1], place - 1
       end
       line[place] = lane
@@ -92,7 +95,7 @@ end
 -- Moves up to `want` jobs, or about `budget` ms of them, from a level into `claim`.
 -- Returns the deposits taken, and whether the level has ranked lanes left.
 local function take(claim, queue, level, want, budget)
-  local lanes, leaving = front_lanes(queue, level, math.min(want, budget), want), {}
+  local lanes, leaving = front_lanes(queue, level, want, budget), {}
   if #lanes == 0 then return 0, false end
   forget_paid(level, lanes[1].score, #lanes + 100) -- more than this turn can add
   for _, lane in ipairs(lanes) do
