@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench
+.PHONY: demo test lint check bench bench-tenants
 
 demo: .venv/.installed
 	$(BIN)/fairkiq demo
@@ -19,6 +19,10 @@ check: lint test
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.compare
+
+bench-tenants: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.tenants
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -47,6 +47,12 @@ def python_peer(name, requirements, settings, work, **more):
     return Contender(f"{name} {version}", settings, fill, work, is_python_peer=True, **more)
 
 
+def huey():
+    return python_peer(
+        "huey", "huey redis", "1 worker", "huey.bin.huey_consumer on_huey.huey -w 1 -q -n"
+    )
+
+
 def python_peers():
     return [
         python_peer(
@@ -56,9 +62,7 @@ def python_peers():
             "dramatiq on_dramatiq --processes 1 --threads 1",
             env={"dramatiq_queue_prefetch": "1000"},
         ),
-        python_peer(
-            "huey", "huey redis", "1 worker", "huey.bin.huey_consumer on_huey.huey -w 1 -q -n"
-        ),
+        huey(),
         python_peer(
             "taskiq",
             "taskiq taskiq-redis",

@@ -15,15 +15,15 @@ import redis
 from fairkiq.backends.redis.embedded import server_program
 
 CONTENDERS = Path(__file__).parent / "contenders"
-PATIENCE = 120
+PATIENCE = 300
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, every=0.05):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 

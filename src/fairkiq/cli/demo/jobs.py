@@ -5,11 +5,13 @@ import os
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from fairkiq.app import App
 from fairkiq.core.context import current_job, current_tenant
 from fairkiq.core.job import Job
+from fairkiq.policy.request import PolicyRequest
 
 LEDGER = "FAIRKIQ_DEMO_LEDGER"
 
@@ -29,6 +31,16 @@ def restore_user(job: Job) -> Iterator[None]:
     note("started")
     yield
     note("finished", user=user.get(), tenant=current_tenant())
+
+
+def suspension(tenant: str) -> Path:
+    """A file that exists while the tenant is suspended. A real app would ask its database."""
+    return Path(os.environ[LEDGER]).with_name(f"suspended-{tenant}")
+
+
+@app.tenant_policy
+def in_good_standing(request: PolicyRequest) -> bool:
+    return not suspension(request.tenant).exists()
 
 
 def note(event: str, **facts: Any) -> None:

@@ -1,77 +1,22 @@
 """Runs each scene against a real store and worker, and believes only the ledger."""
 
-import json
 import os
 import signal
-import subprocess
-import sys
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from rich.table import Table
 
 from fairkiq.cli.demo import jobs
-from fairkiq.client.ref import JobRef
+from fairkiq.cli.demo.stage import Stage, wait_until
 from fairkiq.core.context import tenant
 
+FLOOD = 250
 IMAGES = 400
-PATIENCE = 30.0
-
-Entry = dict[str, Any]
-
-
-class Stage:
-    def __init__(self, folder: Path, console: Console) -> None:
-        self.console = console
-        self.folder = folder
-        self.ledger = folder / "ledger.jsonl"
-        self.ledger.touch()
-        self.enqueued: set[str] = set()
-        self.failures = 0
-
-    def entries(self, event: str, refs: Sequence[JobRef] | None = None) -> list[Entry]:
-        lines = self.ledger.read_text().split("\n")[:-1]  # the last may be half written
-        jids = self.enqueued if refs is None else {ref.jid for ref in refs}
-        return [e for e in map(json.loads, lines) if e["event"] == event and e["jid"] in jids]
-
-    def follow(
-        self, refs: Sequence[JobRef], watch: Callable[[int], object] = lambda finished: None
-    ) -> list[Entry]:
-        """Wait for these jobs, telling `watch` how many have finished."""
-        self.enqueued.update(ref.jid for ref in refs)
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            entries = self.entries("finished", refs)
-            watch(finished := len({entry["jid"] for entry in entries}))
-            if finished == len(refs) or time.monotonic() > deadline:
-                return entries
-            time.sleep(0.02)
-
-    @contextmanager
-    def worker(self, slots: int) -> Iterator[None]:
-        command = [sys.executable, "-m", "fairkiq", "worker", jobs.__name__, "-c", str(slots)]
-        with (
-            (self.folder / "worker.log").open("a") as log,
-            subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log) as process,
-        ):
-            try:
-                yield
-            finally:
-                process.terminate()
-
-    def scene(self, title: str, setting: str) -> None:
-        self.console.print(f"\n[bold]{title}[/]  [dim]{setting}[/]")
-
-    def verdict(self, holds: bool, text: str) -> None:
-        self.failures += not holds
-        self.console.print(f"  {'[green]ok[/]' if holds else '[red]FAILED[/]'}  {text}")
 
 
 def priorities(stage: Stage) -> None:
@@ -96,6 +41,41 @@ def retry(stage: Stage) -> None:
     stage.scene("Retry", "the bank hangs up on the first try")
     attempts = [str(entry["attempt"]) for entry in stage.follow([jobs.charge_card.enqueue()])]
     stage.verdict(attempts == ["2"], f"the card was charged on attempt {', '.join(attempts)}")
+
+
+def noisy_tenant(stage: Stage) -> None:
+    stage.scene("Fairness", f"a noisy tenant enqueues {FLOOD} jobs, then a small one enqueues 1")
+    resize = jobs.resize_image
+    flood = jobs.app.enqueue_many(map(resize.using(tenant="noisy").bind, range(FLOOD)))
+    wait_until(lambda: bool(stage.entries("started", flood)))
+    ref = resize.using(tenant="small").enqueue(0)
+    order = [entry["jid"] for entry in stage.follow([*flood, ref])]
+    place = order.index(ref.jid) + 1 if ref.jid in order else FLOOD + 1
+    stage.verdict(
+        place < FLOOD / 2, f"the small tenant's job finished in place {place}, not {FLOOD + 1}"
+    )
+
+
+def suspended_tenant(stage: Stage) -> None:
+    stage.scene("Policy", "a tenant with 5 jobs waiting is suspended, then reinstated")
+    send, admin = jobs.send_email.using(tenant="overdue"), jobs.app.admin.tenant("overdue")
+    admin.pause()  # so that they are still waiting when the suspension comes
+    refs = jobs.app.enqueue_many(send.bind() for _ in range(5))
+    jobs.suspension("overdue").touch()
+    jobs.in_good_standing.invalidate("overdue")
+    admin.resume()
+    [late] = jobs.app.enqueue_many([send.bind()])
+    wait_until(lambda: admin.status().held == len(refs))
+    held = admin.status().held
+    stage.verdict(
+        held == len(refs) and late.reason == "denied",
+        f"{held} jobs were held, and a new one was {late.reason or 'accepted'}",
+    )
+
+    jobs.suspension("overdue").unlink()
+    jobs.in_good_standing.invalidate("overdue")
+    order = [entry["jid"] for entry in stage.follow(refs)]
+    stage.verdict(order == [ref.jid for ref in refs], f"then {len(order)} ran, in their order")
 
 
 def crash(stage: Stage) -> None:
@@ -139,7 +119,7 @@ def tell() -> int:
         os.environ[jobs.LEDGER] = str(stage.ledger)
         priorities(stage)
         with stage.worker(slots=10):
-            for scene in (context, retry, crash):
+            for scene in (context, retry, noisy_tenant, suspended_tenant, crash):
                 scene(stage)
         summary(stage)
         if stage.failures:

@@ -1,0 +1,30 @@
+"""The README's chart of a small tenant's wait."""
+
+from matplotlib.figure import Figure
+
+COLOURS = ("#b45309", "#0f766e")
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def draw(path, backlogs, waits_by_name):
+    figure = Figure(figsize=(7.2, 3.8), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for colour, (name, waits) in zip(COLOURS, waits_by_name.items(), strict=True):
+        axes.loglog(backlogs, waits, "o-", color=colour, linewidth=2, label=name)
+        for point in zip(backlogs, waits, strict=True):
+            label = {"textcoords": "offset points", "ha": "center", "color": colour}
+            axes.annotate(duration(point[1]), point, (0, 8), **label)
+    axes.set_title("How long tenant B's job waits behind tenant A", loc="left", weight="bold")
+    axes.set_xlabel("A's backlog of 10 ms jobs, on a worker with 10 slots")
+    axes.set_xticks(backlogs, [f"{backlog:,}" for backlog in backlogs])
+    ticks = [10.0**power for power in range(-3, 3)]
+    axes.set_yticks(ticks, map(duration, ticks))
+    axes.set_ylim(1e-3, 600)
+    axes.minorticks_off()
+    axes.grid(axis="y", alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="upper left")
+    figure.savefig(path, metadata={"Software": None})
