@@ -24,7 +24,7 @@ class Bench:
     def __init__(self, rig):
         self.rig, self.redis = rig, rig.redis
         self.app = App(url=rig.url, defaults={"queue": "default"})
-        for name in ("noop", "nap", "probe", "timed_nap"):
+        for name in ("noop", "nap", "probe", "timed_nap", "count_blocks"):
             setattr(self, name, self.app.job(name=name)(lambda *args: None))
 
     def fill(self, job, count, *args):
@@ -187,19 +187,23 @@ def idle(bench):
 
 
 def growth(bench):
-    """Memory after waves of 100,000 new tenants with one job each. The policy has a 2 s TTL."""
-    print(
-        "| Tenants come and gone | Redis keys | Redis memory | Worker memory |\n|--:|--:|--:|--:|"
-    )
-    with bench.worker(BENCH_POLICY_TTL=2) as supervisor:
-        [worker] = supervisor.children()
-        for wave in range(4):
-            bench.fill_noops(f"{wave}-{number}" for number in range(100_000 if wave else 100))
-            wait_for(lambda: not bench.redis.exists("fairkiq:lanes"), "the wave")
-            time.sleep(3)
-            redis, ours = bench.redis.info()["used_memory"], worker.memory_info().rss
-            row = f"{wave * 100_000 + 100:,} | {bench.redis.dbsize()}"
-            print(f"| {row} | {redis / 1e6:.1f} MB | {ours / 1e6:.1f} MB |")
+    """Memory after waves of 100,000 new tenants with one job each."""
+    print("| Policy | Tenants | Redis keys | Redis memory | Worker's live blocks | Worker's RSS |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for policy, env in (("None", {}), ("`ttl=2`", {"BENCH_POLICY_TTL": 2})):
+        with bench.worker(**env) as supervisor:
+            [worker] = supervisor.children()
+            for wave in range(4):
+                bench.fill_noops(f"{wave}-{number}" for number in range(100_000 if wave else 100))
+                wait_for(lambda: not bench.redis.exists("fairkiq:lanes"), "the wave")
+                time.sleep(3)
+                bench.count_blocks.enqueue()
+                [blocks] = wait_for(lambda wave=wave: bench.results()[wave:], "the count")[0]
+                redis, ours = bench.redis.info()["used_memory"], worker.memory_info().rss
+                print(
+                    f"| {policy} | {wave * 100_000 + 100:,} | {bench.redis.dbsize()} "
+                    f"| {redis / 1e6:.1f} MB | {int(blocks):,} | {ours / 1e6:.1f} MB |"
+                )
 
 
 def cache(bench):

@@ -1,6 +1,8 @@
 """The worker's side of benchmarks/tenants.py. Jobs append what they measure to the result file."""
 
+import gc
 import os
+import sys
 import time
 
 import tally
@@ -37,3 +39,9 @@ def timed_nap(who, seconds):
     started = time.time()
     time.sleep(seconds)
     os.write(results, f"{who} {started} {time.time()}\n".encode())
+
+
+@app.job
+def count_blocks():
+    gc.collect()
+    os.write(results, f"{sys.getallocatedblocks()}\n".encode())
