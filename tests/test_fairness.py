@@ -168,6 +168,27 @@ async def test_a_capped_tenant_leaves_the_other_slots_to_others(app, simulation)
     assert simulation.share(A) == pytest.approx(0.2, abs=0.01)
 
 
+@pytest.mark.parametrize("length", [0.02, 0.6])
+async def test_queues_share_a_tenants_cap_by_weight(app, simulation, length):
+    first, last = Lane("aaa", tenant="A"), Lane("zzz", tenant="A")
+    app.admin.tenant("A").configure(limit=Limit(running=1))
+    push(app, *[first, last] * 500)
+    await simulation.add_workers(1, 5, aaa=QueueSpec(), zzz=QueueSpec(3))
+    await simulation.run(200 * length, {first: length, last: length})
+    assert simulation.share(last) == pytest.approx(0.75, abs=0.05)
+
+
+async def test_a_queue_earns_no_credit_while_another_fills_the_worker(app, simulation):
+    other = Lane("b")
+    lengths = iter([60] * 4)
+    push(app, *[A] * 2000)
+    await simulation.add_workers(1, 4)
+    await simulation.run(59.5, {A: lambda: next(lengths)})
+    push(app, *[other] * 2000)
+    await simulation.run(15.5, {A: 0.1, other: 0.1})
+    assert simulation.share(other, since=60) == pytest.approx(0.5, abs=0.05)
+
+
 async def test_tenants_that_have_gone_leave_nothing(app, store, simulation):
     visitors = [Lane("a", tenant=str(number)) for number in range(2000)]
     push(app, *visitors, *[A] * 50_000)

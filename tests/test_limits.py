@@ -108,6 +108,56 @@ async def test_a_crash_frees_the_place(app, worker):
         assert [claim.payload for claim in await worker.exchange([], 5)] == [b"0", b"1"]
 
 
+async def test_a_tenants_cap_does_not_starve_the_queues_of_other_workers(app, store):
+    app.admin.tenant("A").configure(limit=Limit(running=1))
+    push(app, A, A)
+    async with consumer_of(app, a=QueueSpec()) as one, consumer_of(app, b=QueueSpec()) as other:
+        [claim] = await one.exchange([], 5)
+        push(app, A_ELSEWHERE)
+        assert await other.exchange([], 5) == []
+        assert await one.exchange([Outcome(claim)], 5) == []
+        [urgent] = await other.exchange([], 5)
+        await other.exchange([Outcome(urgent)], 0)
+        async with asyncio.timeout(30):
+            while not (claims := await one.exchange([], 5)):
+                await asyncio.sleep(0.01)
+        await one.exchange([Outcome(claims[0])], 0)
+    store.redis.delete("fairkiq:timers")
+
+
+@pytest.mark.parametrize("on_deny", ["hold", "drop"])
+@pytest.mark.parametrize("option", ["limit", "tenant_limit"])
+async def test_a_denied_job_spends_no_rate(app, store, option, on_deny):
+    ran = []
+    app.tenant_policy(at="run", on_deny=on_deny)(lambda request: request.args[0] >= 100)
+    work = app.job(name="work", **{option: Limit(rate="5/h")})(lambda number: ran.append(number))
+    app.enqueue_many(map(work.using(tenant="A").bind, range(110)))
+    async with app.worker():
+        await until(lambda: len(ran) == 5)
+    assert (sorted(ran), store.redis.get("stat:processed")) == ([*range(100, 105)], b"5")
+    app.admin.tenant("A").purge()
+    store.redis.delete("fairkiq:timers")
+
+
+async def test_a_declared_limit_lasts_while_any_worker_declares_it(app):
+    queue, old, new = app.admin.queue("a"), Limit(running=1), Limit(running=2)
+    async with AsyncExitStack() as lasting:
+        async with consumer_of(app, a=QueueSpec(limit=old)):
+            await lasting.enter_async_context(consumer_of(app, a=QueueSpec()))
+            assert queue.status().limit == old
+            async with consumer_of(app, a=QueueSpec(limit=new)):
+                assert queue.status().limit == new
+            assert queue.status().limit == old
+        assert queue.status().limit is None
+
+
+def test_a_jobs_name_is_not_taken_for_its_queue(make_app):
+    app = make_app("shop")
+    app.job(name="export")(lambda: None)
+    with pytest.raises(ConfigError, match="its queue is 'shop-export'"):
+        app.admin.queue("export")
+
+
 async def test_a_new_cap_counts_the_jobs_already_running(app, worker):
     push(app, *[A] * 20)
     claims = await worker.exchange([], 5)
@@ -262,6 +312,8 @@ async def test_max_backlog_refuses_only_what_is_over(app, store):
     assert raised.value.reason == "backlog"
 
     await drain(app, store)
+    later = app.enqueue_many(work.using(delay=3600).bind("A") for _ in range(9))
+    assert len(store.take("schedule")) == len(later)
     results = await asyncio.gather(*(work.aenqueue("A") for _ in range(5)), return_exceptions=True)
     assert [isinstance(result, Denied) for result in results] == [False] * 3 + [True] * 2
     assert len(store.take_waiting()) == 3

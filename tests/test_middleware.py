@@ -401,6 +401,13 @@ async def test_lifecycle_hooks_unwind_in_reverse(app):
     assert trace[2:] == ["quiet 2", "quiet 1", "shutdown 2", "shutdown 1"]
 
 
+async def test_a_quiet_hook_cannot_hold_up_the_stop(app):
+    app.job(name="work")(lambda: None)
+    app.on("quiet")(asyncio.Event().wait)
+    async with asyncio.timeout(30), app.worker(timeout=0):
+        pass
+
+
 async def test_a_failed_startup_hook_runs_no_job(app, store):
     app.job(name="work")(lambda: None).enqueue()
     app.on("startup")(lambda: 1 / 0)

@@ -207,6 +207,68 @@ async def test_a_policy_that_hangs_times_out(app, store, work):
     release.set()
 
 
+async def test_a_policy_that_hangs_for_one_tenant_stops_no_other(app, store, work):
+    release = threading.Event()
+    app.tenant_policy(timeout=1)(lambda request: request.args[0] == "well" or release.wait(60))
+    hanging = [asyncio.create_task(work.aenqueue("hung", number)) for number in range(200)]
+    assert {type(e) for e in await asyncio.gather(*hanging, return_exceptions=True)} == {
+        TimeoutError
+    }
+    await asyncio.gather(*(work.aenqueue("hung") for _ in range(200)), return_exceptions=True)
+    assert (await work.aenqueue("well")).enqueued
+    release.set()
+    store.take_waiting()
+
+
+async def test_a_long_review_delays_no_other_tenant(app, store, work, ran):
+    stuck, release, open_to = threading.Event(), threading.Event(), set()
+
+    @app.tenant_policy(at="run", timeout=60)
+    def policy(request):
+        if request.tenant == "slow" and open_to:
+            stuck.set()
+            release.wait(60)
+        return request.tenant in open_to
+
+    app.enqueue_many([work.bind("slow", 1), work.bind("quick", 2)])
+    async with app.worker():
+        await until(lambda: store.held() == 2)
+        open_to.update(["slow", "quick"])
+        await policy.ainvalidate("slow")
+        await until(stuck.is_set)
+        await policy.ainvalidate("quick")
+        assert await until(lambda: ran) == [2]
+        release.set()
+        await until(lambda: len(ran) == 2)
+
+
+async def test_a_new_job_that_is_allowed_brings_the_held_ones_with_it(app, store, work, ran, clock):
+    open_to = set()
+    app.tenant_policy(at="run", ttl=3600)(lambda request: request.tenant in open_to)
+    work.enqueue("acme", 1)
+    async with app.worker():
+        await until(store.held)
+        open_to.add("acme")
+        clock[0] = 3600
+        work.enqueue("acme", 2)
+        await until(lambda: len(ran) == 2)
+
+
+async def test_a_job_that_waits_for_the_policy_does_not_start_after_quiet(app, store, work, ran):
+    asked, quiet = asyncio.Event(), asyncio.Event()
+    app.on("quiet")(quiet.set)
+
+    @app.tenant_policy(at="run")
+    async def policy(request):
+        asked.set()
+        return await quiet.wait()
+
+    work.enqueue("acme")
+    async with app.worker():
+        await asked.wait()
+    assert (ran, len(store.take_waiting())) == ([], 1)
+
+
 async def test_a_plain_enqueue_can_use_an_async_policy_only_in_a_worker(app, store, work, ran):
     @app.tenant_policy
     async def entitled(request):

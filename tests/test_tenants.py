@@ -1,5 +1,6 @@
 """Which tenant a job belongs to."""
 
+from dataclasses import dataclass
 from uuid import UUID
 
 import pytest
@@ -7,6 +8,11 @@ from support.waiting import drain, until
 
 import fairkiq
 from fairkiq import ArgumentError, ConfigError, Limit
+
+
+@dataclass
+class Event:
+    tenant_id: str
 
 
 @pytest.fixture
@@ -66,9 +72,22 @@ async def test_rubys_jobs_get_a_tenant_too(app, store, work, seen, args, fields,
     assert seen == [tenant]
 
 
-def test_customer_data_cannot_switch_tenants(work):
+def test_customer_data_cannot_switch_tenants(app, work):
     with fairkiq.tenant("acme"), pytest.raises(ArgumentError, match="'evil'.*'acme'.*using"):
         work.enqueue({"tenant_id": "evil"})
+    bound_outside = work.bind({"tenant_id": "evil"})
+    with fairkiq.tenant("acme"), pytest.raises(ArgumentError, match="'evil'.*'acme'"):
+        app.enqueue_many([bound_outside])
+
+
+async def test_a_job_with_no_tenant_gains_none_when_it_comes_due(app, seen):
+    @app.job
+    def handle(event: Event):
+        seen.append(fairkiq.current_tenant())
+
+    handle.using(delay=0.001).enqueue(Event("data, not a mapping"))
+    async with app.worker():
+        assert await until(lambda: seen) == [None]
 
 
 def test_the_field_can_be_renamed(make_app, store):

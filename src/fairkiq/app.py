@@ -84,7 +84,7 @@ class App:
         )
 
         self.router = Router(self.registry.jobs, self.wire)
-        self.admin = Admin(self.store, self.router)
+        self.admin = Admin(self.store, self.registry, self.router)
 
         self._defaults = check_defaults(defaults or {})
         self._discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)

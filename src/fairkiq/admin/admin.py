@@ -1,7 +1,7 @@
 from fairkiq.admin.queue import QueueAdmin
 from fairkiq.admin.tenant import TenantAdmin
 from fairkiq.backends.locate import Store
-from fairkiq.core import checks
+from fairkiq.core.registry import Registry
 from fairkiq.core.routing import Router
 from fairkiq.core.stats import PolicyStats
 from fairkiq.core.tenants import TenantId, some_tenant
@@ -10,15 +10,16 @@ from fairkiq.core.tenants import TenantId, some_tenant
 class Admin:
     """Changes are kept in the store, and hold for the whole fleet from its next claim."""
 
-    def __init__(self, store: Store, router: Router) -> None:
+    def __init__(self, store: Store, registry: Registry, router: Router) -> None:
         self._store = store
+        self._registry = registry
         self._router = router
 
     def tenant(self, tenant: TenantId) -> TenantAdmin:
-        return TenantAdmin(self._store, self._router, some_tenant(tenant))
+        return TenantAdmin(self._store, self._registry, self._router, some_tenant(tenant))
 
     def queue(self, name: str) -> QueueAdmin:
-        return QueueAdmin(self._store, checks.queue("The queue", name))
+        return QueueAdmin(self._store, self._registry.checked_queue(name))
 
     def policy_stats(self) -> PolicyStats:
         """The tenant policy's counters, summed over every process that has published them."""

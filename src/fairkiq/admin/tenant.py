@@ -5,6 +5,7 @@ from msgspec import Struct
 from fairkiq.backends.locate import Store
 from fairkiq.core import checks, limit
 from fairkiq.core.limit import Limit
+from fairkiq.core.registry import Registry
 from fairkiq.core.routing import Router
 
 
@@ -35,8 +36,9 @@ _CHECKS: dict[str, checks.Check] = {
 class TenantAdmin:
     """Each method covers every queue, unless `queue=` narrows it to one."""
 
-    def __init__(self, store: Store, router: Router, tenant: str) -> None:
+    def __init__(self, store: Store, registry: Registry, router: Router, tenant: str) -> None:
         self._store = store
+        self._registry = registry
         self._router = router
         self.id = tenant
 
@@ -60,15 +62,14 @@ class TenantAdmin:
             lane = self._router.owner(payload)
             return lane is not None and lane.tenant == self.id and queue in (None, lane.queue)
 
-        return self._store.backend().controls.purge(self.id, _checked(queue), matches)
+        return self._store.backend().controls.purge(self.id, self._checked(queue), matches)
 
     def status(self, *, queue: str | None = None) -> TenantStatus:
-        controls, queue = self._store.backend().controls, _checked(queue)
+        controls, queue = self._store.backend().controls, self._checked(queue)
         return TenantStatus(*controls.backlog(self.id, queue), **controls.settings(self.id, queue))
 
     def _change(self, queue: str | None, **changes: Any) -> None:
-        self._store.backend().controls.change(self.id, _checked(queue), changes)
+        self._store.backend().controls.change(self.id, self._checked(queue), changes)
 
-
-def _checked(queue: str | None) -> str | None:
-    return None if queue is None else checks.queue("queue", queue)
+    def _checked(self, queue: str | None) -> str | None:
+        return None if queue is None else self._registry.checked_queue(queue)

@@ -104,12 +104,13 @@ class PolicyFeed(Protocol):
 class Holds(Protocol):
     """The jobs that the tenant policy has denied. Each has a number within its group."""
 
-    async def due(self, again_in: float) -> list[Group]:
-        """Groups to ask about now. No other worker gets them until `again_in` has passed."""
+    async def due(self, again_in: float, sooner: Mapping[Group, float]) -> list[Group]:
+        """Groups to ask about now. No other worker gets them until `again_in` has passed.
+
+        First, each group in `sooner` is made due within that many seconds.
+        """
 
     async def page(self, group: Group, after: int, size: int) -> list[tuple[int, bytes]]: ...
-
-    async def review_in(self, group: Group, seconds: float) -> None: ...
 
     async def release(self, group: Group, numbers: Sequence[int] | None) -> None:
         """None is all of them."""

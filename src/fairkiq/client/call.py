@@ -22,6 +22,8 @@ class Call(Struct, eq=False):
     has_kwargs: bool
     priority: int
     tenant: str | None
+    unsurrounded: bool
+    """It was bound outside any tenant, so the one around its enqueue applies."""
     custom: dict[str, Any]
 
     def __repr__(self) -> str:

@@ -25,6 +25,7 @@ class Packer:
     def __init__(self, app: "App", wire: Wire, propagated: Propagated) -> None:
         self._app = app
         self._wire = wire
+        self._tenant_key = msgspec.json.encode(wire.tenant_key)
         self._propagated = propagated
 
     def bind(
@@ -38,6 +39,7 @@ class Packer:
         custom = self._propagated.capture() if self._propagated.variables else {}
         if overrides.custom:
             custom.update(self._wire.copy_of_custom(overrides.custom))
+        surrounding = surrounding_tenant.get()
         return Call(
             self,
             spec,
@@ -45,20 +47,21 @@ class Packer:
             dumped,
             bool(kwargs),
             priority.resolve(spec.options, requested, args, kwargs),
-            overrides.tenant or spec.tenants.find(args, kwargs, surrounding_tenant.get()),
+            overrides.tenant or spec.tenants.find(args, kwargs, surrounding),
+            not (overrides.tenant or surrounding),
             custom,
         )
 
     def job(self, call: Call) -> Job:
         """Without its arguments, which only middleware needs; see `unpack`."""
         spec, overrides = call.spec, call.overrides
-        return Job(
+        job = Job(
             self._app,
             os.urandom(12).hex(),
             spec.name,
             overrides.queue or spec.queue,
             call.priority,
-            call.tenant or surrounding_tenant.get(),
+            call.tenant,
             [],
             {},
             call.custom,
@@ -66,6 +69,10 @@ class Packer:
             delay=overrides.delay,
             at=overrides.at,
         )
+        if call.unsurrounded and (surrounding := surrounding_tenant.get()):
+            self.unpack(call, job)
+            job.tenant = spec.tenants.find(job.args, job.kwargs, surrounding)
+        return job
 
     def parcel(self, call: Call, job: Job) -> Parcel:
         return self._pack(call.spec, job, call.args, call.has_kwargs)
@@ -99,6 +106,9 @@ class Packer:
     def _pack(
         self, spec: JobSpec, job: Job, args: msgspec.Raw, has_kwargs: bool, pin_tenant: bool = False
     ) -> Parcel:
+        if job.tenant is None and not (pin_tenant or spec.remote):
+            # A dataclass is no mapping, but its JSON would pass for one when the job comes due.
+            pin_tenant = self._tenant_key in bytes(args)
         pin_priority = spec.options.priority is not None
         payload = self._wire.write(job, args, has_kwargs, pin_priority, pin_tenant)
         lane = Lane(job.queue, job.priority, job.tenant)

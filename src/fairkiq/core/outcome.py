@@ -44,7 +44,7 @@ class Outcome(Struct, gc=False):
     """What the store is to do with a claimed job."""
 
     claim: Claim
-    move: Literal["done", "retry", "dead", "return", "hold"] = "done"
+    move: Literal["done", "retry", "dead", "return", "hold", "drop"] = "done"
     """`return` puts it back at the front of its lane, as if it had not been claimed."""
     payload: bytes | None = None
     """What to store in place of the claimed payload."""

@@ -106,6 +106,13 @@ class Registry:
             self.queues.setdefault(spec.options.retry_queue, QueueSpec())
         self.jobs.update(dict.fromkeys(names, spec))
 
+    def checked_queue(self, name: object) -> str:
+        """Any queue will do, since its jobs may be elsewhere, but a job's name is a slip."""
+        queue = checks.queue("The queue", name)
+        if queue not in self.queues and (job := self.jobs.get(queue)):
+            raise ConfigError(f"{queue!r} is a job, and its queue is {job.queue!r}.")
+        return queue
+
     def _queue_with(self, name: str, spec: JobSpec) -> QueueSpec:
         queue = self.queues.get(name, QueueSpec())
         for option, settled in structs.asdict(queue).items():

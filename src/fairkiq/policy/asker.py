@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 from fairkiq.core import checks
@@ -12,8 +12,7 @@ from fairkiq.core.context import surrounding_tenant
 from fairkiq.core.errors import ConfigError
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.request import PolicyRequest
-
-THREADS = 16
+from fairkiq.policy.threads import PolicyThreads
 
 deciding: ContextVar[bool] = ContextVar("fairkiq.deciding", default=False)
 """True inside the policy, whose own enqueues would otherwise wait for it."""
@@ -31,7 +30,7 @@ class Asker:
         self._function = function
         self._timeout = timeout
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        self._threads = ThreadPoolExecutor(THREADS, "fairkiq-policy")
+        self._threads = PolicyThreads(timeout)
         self._tasks: set[asyncio.Task[None]] = set()
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.worker_loops: list[asyncio.AbstractEventLoop] = []
@@ -52,13 +51,18 @@ class Asker:
             home = loop or self.worker_loops[-1]
             home.call_soon_threadsafe(self._spawn, request, reply, context=context)
         elif loop:
-            self._threads.submit(context.run, self._call, request, reply)
+            call = partial(context.run, self._call, request, reply)
+            self._threads.submit(request.tenant, call, lambda: reply(self.too_slow()))
         else:
             context.run(self._call, request, reply)
 
+    def too_slow(self) -> Answer:
+        late = f"The tenant policy {self.name} did not answer in {self._timeout:g} s."
+        return Answer(error=TimeoutError(late))
+
     def close(self) -> None:
-        threads, self._threads = self._threads, ThreadPoolExecutor(THREADS, "fairkiq-policy")
-        threads.shutdown(wait=False)
+        threads, self._threads = self._threads, PolicyThreads(self._timeout)
+        threads.close()
 
     def _call(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
         try:

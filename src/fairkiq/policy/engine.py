@@ -58,12 +58,18 @@ class Engine:
         # Not one of the asker's threads, all of which a slow policy can hold.
         self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
 
-    def cached(self, key: Key, jobs: int = 1) -> bool | None:
+    def allows_at_once(self, key: Key, jobs: int = 1) -> bool:
+        """The quick way, for what is cached and allowed. False means: take the slow one."""
         now = monotonic()
-        if now >= self._fresh_until or (allowed := self.cache.get(key, now)) is None:
-            return None
-        self.counters.decided(True, allowed, jobs)
-        return allowed
+        if now >= self._fresh_until or not self.cache.get(key, now):
+            return False
+        self.counters.decided(True, True, jobs)
+        return True
+
+    async def confirm_denial(self, key: Key) -> None:
+        """Before jobs are held or dropped on a cached word, hear the latest invalidations."""
+        if self.cache.get(key, monotonic()) is False:
+            await self.sync_soon()
 
     def screen(self, parcels: Sequence[Parcel]) -> list[Parcel]:
         """The parcels that are denied."""
@@ -75,7 +81,7 @@ class Engine:
                 try:
                     result = future.result(self._patience(future))
                 except TimeoutError:
-                    result = self._too_slow()
+                    result = self.asker.too_slow()
         except StopIteration as done:
             denied: list[Parcel] = done.value
             return denied
@@ -100,13 +106,12 @@ class Engine:
                 self.counters.bypassed()
                 continue
             key = (parcel.lane.tenant, parcel.name, parcel.lane.queue)
-            if (allowed := self.cached(key)) is None:
+            if not self.allows_at_once(key):
                 answer = yield from self._decide(key, parcel.payload)
                 if answer.error:
                     raise answer.error
-                allowed = answer.allowed
-            if not allowed:
-                denied.append(parcel)
+                if not answer.allowed:
+                    denied.append(parcel)
         return denied
 
     def _decide(self, key: Key, payload: bytes) -> Steps[Answer]:
@@ -139,14 +144,10 @@ class Engine:
             async with asyncio.timeout(self._patience(future)):
                 return await asyncio.wrap_future(future)
         except TimeoutError:
-            return self._too_slow()
+            return self.asker.too_slow()
 
     def _patience(self, future: Future[Any]) -> float | None:
         return self.options.timeout if isinstance(future, Lookup) else None  # Redis has its own
-
-    def _too_slow(self) -> Answer:
-        late = f"The tenant policy {self.asker.name} did not answer in {self.options.timeout:g} s."
-        return Answer(error=TimeoutError(late))
 
     async def sync_soon(self) -> None:
         await asyncio.wrap_future(self._sync_thread.submit(self.sync))

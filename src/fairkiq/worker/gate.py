@@ -3,16 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import Context
 from itertools import groupby
 from operator import attrgetter
 
+from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Hold, Outcome
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
 from fairkiq.policy.request import Key
 from fairkiq.worker.executor import Run
-from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, review_interval
+from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, Reviewer
 
 log = logging.getLogger("fairkiq")
 
@@ -21,9 +23,14 @@ _key = attrgetter("job.tenant", "job.name", "job.queue")
 
 class Gate:
     def __init__(
-        self, policy: Engine, launch: Callable[[Run], None], settle: Callable[[Outcome], None]
+        self,
+        policy: Engine,
+        reviewer: Reviewer,
+        launch: Callable[[Run], None],
+        settle: Callable[[Outcome], None],
     ) -> None:
         self._policy = policy
+        self._reviewer = reviewer
         self._launch = launch
         self._settle = settle
         self._undecided: dict[Key, list[Run]] = {}
@@ -31,19 +38,18 @@ class Gate:
 
     def admit(self, runs: Iterable[Run]) -> None:
         """Launch each run or settle it, now or once the policy has answered."""
-        policy = self._policy
-        version = policy.version  # read first: a denial is at least as new as this
         for key, alike in groupby(runs, _key):
             group = list(alike)
-            if key[0] is None:
-                policy.counters.bypassed(len(group))
-                self._apply(True, group, version)
-            elif key in self._undecided:
+            if key in self._undecided:
                 self._undecided[key] += group  # so that they do not overtake
-            elif (allowed := policy.cached(key, len(group))) is None:
+                continue
+            if key[0] is None:
+                self._policy.counters.bypassed(len(group))
+            elif not self._policy.allows_at_once(key, len(group)):
                 self._ask(key, group)
-            else:
-                self._apply(allowed, group, version)
+                continue
+            for run in group:
+                self._launch(run)
 
     def count(self, outcomes: list[Outcome]) -> None:
         """Count how allowed runs went."""
@@ -65,7 +71,9 @@ class Gate:
     async def _decide(self, key: Key) -> None:
         while runs := self._undecided[key]:
             self._undecided[key] = []
-            version = self._policy.version
+            with suppress(StoreError):
+                await self._policy.confirm_denial(key)
+            version = self._policy.version  # read first: a denial is at least as new as this
             asking = [self._answer(key, run) for run in runs]
             answers = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
             for error in {answer.error for answer in answers} - {None}:
@@ -73,8 +81,12 @@ class Gate:
             for run, answer in zip(runs, answers, strict=True):
                 if answer.error:
                     self._hold(run, version, ASK_AGAIN_AFTER_ERROR)
+                elif answer.allowed:
+                    if answer.general:
+                        self._reviewer.review_in(key, 0)  # older jobs may be held
+                    self._launch(run)
                 else:
-                    self._apply(answer.allowed, [run], version)
+                    self._deny(run, version)
         del self._undecided[key]
 
     async def _answer(self, key: Key, run: Run) -> Answer:
@@ -83,21 +95,14 @@ class Gate:
         except Exception as error:  # the store is away, so the cache cannot be trusted
             return Answer(error=error)
 
-    def _apply(self, allowed: bool, runs: list[Run], version: int) -> None:
-        for run in runs:
-            if allowed:
-                self._launch(run)
-            else:
-                self._deny(run, version)
-
     def _deny(self, run: Run, version: int) -> None:
         job = run.job
         if self._policy.options.on_deny == "drop":
             log.info("The tenant policy dropped %s %s of %r.", job.name, job.jid, job.tenant)
-            self._settle(Outcome(run.claim))
+            self._settle(Outcome(run.claim, "drop"))
         else:
             log.debug("The tenant policy holds %s %s of %r.", job.name, job.jid, job.tenant)
-            self._hold(run, version, review_interval(self._policy))
+            self._hold(run, version, self._reviewer.interval)
 
     def _hold(self, run: Run, version: int, review_in: float) -> None:
         self._settle(Outcome(run.claim, "hold", delay=review_in, hold=Hold(run.job.name, version)))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 from fairkiq.backends.protocol import Holds
 from fairkiq.core.errors import StoreError
@@ -15,11 +15,8 @@ log = logging.getLogger("fairkiq")
 POLL = 0.25
 POLL_WITHOUT_A_POLICY = 2.0
 ASK_AGAIN_AFTER_ERROR = 5.0
-PAGE = 16
-
-
-def review_interval(policy: Engine | None) -> float:
-    return max(1.0, policy.options.ttl) if policy else 1.0
+PAGE = 4  # as many as one tenant has threads, so that its new jobs get their turn
+REVIEWS_AT_ONCE = 100
 
 
 @asynccontextmanager
@@ -51,24 +48,52 @@ class Reviewer:
 
     def __init__(self, holds: Holds, policy: Engine | None) -> None:
         self._holds = holds
-        self._policy = policy
+        self.policy = policy
+        self._sooner: dict[Key, float] = {}
+        self._under_way: dict[Key, asyncio.Task[None]] = {}
+        self.interval = max(1.0, policy.options.ttl) if policy else 1.0
+
+    def review_in(self, key: Key, seconds: float) -> None:
+        """Bring the review of these held jobs forward, if there are any."""
+        self._sooner[key] = seconds
 
     async def run(self) -> None:
-        async with aclosing(self._holds):
+        try:
             while True:
-                groups = []
-                with suppress(StoreError):
-                    groups = await self._holds.due(review_interval(self._policy))
-                await asyncio.gather(*map(self._review, groups))
-                if not groups:
-                    await asyncio.sleep(POLL if self._policy else POLL_WITHOUT_A_POLICY)
+                groups = await self._due() if len(self._under_way) < REVIEWS_AT_ONCE else []
+                for key in groups:
+                    self._begin(key)
+                if groups:
+                    await asyncio.sleep(0)
+                else:
+                    await asyncio.sleep(POLL if self.policy else POLL_WITHOUT_A_POLICY)
+        finally:
+            for task in (tasks := list(self._under_way.values())):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._holds.aclose()
+
+    async def _due(self) -> list[Key]:
+        sooner, self._sooner = self._sooner, {}
+        try:
+            return await self._holds.due(self.interval, sooner)
+        except StoreError:  # the exchange reports an outage
+            return []
+
+    def _begin(self, key: Key) -> None:
+        """Each group on its own, so that a long review holds up no other tenant."""
+        if key in self._under_way:
+            self.review_in(key, POLL)  # that review may have missed what made this one due
+            return
+        task = self._under_way[key] = asyncio.create_task(self._review(key), name="fairkiq-review")
+        task.add_done_callback(lambda _: self._under_way.pop(key))
 
     async def _review(self, key: Key) -> None:
         with suppress(StoreError):  # its next review is already booked
-            numbers = await self._allowed(key, self._policy) if self._policy else None
+            numbers = await self._allowed(key, self.policy) if self.policy else None
             if numbers is None or numbers:
-                if self._policy:
-                    self._policy.cache.forget({key[0]})
+                if self.policy:
+                    self.policy.cache.forget({key[0]})
                 await self._holds.release(key, numbers)
                 log.info("Released held %s jobs of %r.", key[1], key[0])
 
@@ -82,7 +107,7 @@ class Reviewer:
             answers = await asyncio.gather(*(policy.reconsider(key, job) for _, job in page))
             if error := next(filter(None, (answer.error for answer in answers)), None):
                 log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
-                await self._holds.review_in(key, ASK_AGAIN_AFTER_ERROR)
+                self.review_in(key, ASK_AGAIN_AFTER_ERROR)
             if not after and answers[0].general:  # the oldest job has answered for all
                 return None if not error and (answers[0].allowed or dropping) else []
             allowed += [

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from fairkiq.core import crashes
 from fairkiq.core.errors import BadPayload
 from fairkiq.core.outcome import Claim, Outcome
-from fairkiq.policy.engine import Engine
 from fairkiq.worker.executor import Executor, Run
 from fairkiq.worker.failures import follow_up
 from fairkiq.worker.gate import Gate
+from fairkiq.worker.review import Reviewer
 from fairkiq.worker.threads import Threads
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Slots:
         app: "App",
         count: int,
         threads: Threads,
-        policy: Engine | None,
+        reviewer: Reviewer,
         wake: Callable[[], None],
     ) -> None:
         self._app = app
@@ -35,7 +35,8 @@ class Slots:
         self._count = count
         self._threads = threads
         self._wake = wake
-        self._gate = Gate(policy, self._launch, self._settle) if policy else None
+        policy = reviewer.policy
+        self._gate = Gate(policy, reviewer, self._launch, self._settle) if policy else None
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
@@ -125,7 +126,9 @@ class Slots:
             await asyncio.wait(tasks.values(), timeout=grace)
 
     def _launch(self, run: Run) -> None:
-        if self._executor.async_layers or (run.spec and run.spec.is_async):
+        if self._closed:  # while it waited for the policy
+            self._settle(Outcome(run.claim, "return"))
+        elif self._executor.async_layers or (run.spec and run.spec.is_async):
             self._spawn(run, self._run_as_task(run), Context())
         else:
             self._threads.submit(Context(), self._executor.run, self._ran, run)

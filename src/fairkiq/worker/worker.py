@@ -101,9 +101,8 @@ class Worker:
         async with AsyncExitStack() as stack:
             self._threads = Threads()
             stack.callback(self._threads.close)
-            slots = Slots(
-                self._app, self._terms.concurrency, self._threads, self._policy, self.wake
-            )
+            reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
+            slots = Slots(self._app, self._terms.concurrency, self._threads, reviewer, self.wake)
             consumer = self._backend.consumer(self._terms, self)
             stack.push_async_callback(consumer.close)
             await consumer.open()
@@ -113,16 +112,15 @@ class Worker:
                 if inspect.isawaitable(result := hook()):
                     await result
             stack.push_async_callback(self._call_shutdown_hooks)
-            await self._work(consumer, slots)
+            await self._work(consumer, slots, reviewer)
 
-    async def _work(self, consumer: Consumer, slots: Slots) -> None:
+    async def _work(self, consumer: Consumer, slots: Slots, reviewer: Reviewer) -> None:
         self._become("running")
         queues = ", ".join(self._terms.queues)
         log.info(
             "Serving %s with %d slots, on %s", queues, self._terms.concurrency, self._backend.name
         )
         self._started.set()
-        reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
         tasks = [
             asyncio.create_task(self._wind_down(slots), name="fairkiq-wind-down"),
             asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
@@ -160,11 +158,14 @@ class Worker:
         slots.close()
         self._become("quiet")
         log.info("Quiet: taking no more jobs.")
-        await self._call_hooks("quiet")
-        await self._stopping.wait()
-        if slots.held:
-            log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
-        await self._settled(lambda: not slots.held, self._deadline - time.monotonic())
+        async with asyncio.TaskGroup() as group:
+            hooks = group.create_task(self._call_hooks("quiet"))
+            await self._stopping.wait()
+            if slots.held:
+                log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
+            await self._settled(lambda: not slots.held, self._deadline - time.monotonic())
+            await asyncio.wait([hooks], timeout=max(GRACE, self._deadline - time.monotonic()))
+            hooks.cancel()
         await slots.abandon(GRACE)
         await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)

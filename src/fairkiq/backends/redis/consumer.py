@@ -90,7 +90,7 @@ class RedisConsumer:
             self._listener.wake()
             return []
 
-        claims = self._accept(*reply) if asked else []
+        claims = self._accept(*reply)
         if len(claims) < asked:
             self._bell.listen()
         elif asked < want:
@@ -139,7 +139,11 @@ class RedisConsumer:
         return self._scripts.exchange.request(*payloads, **request)
 
     def _accept(
-        self, jobs: list[Any], clock: bytes | None = None, wait_ms: int | None = None
+        self,
+        jobs: list[Any],
+        clock: bytes | None = None,
+        contended: int = 0,
+        wait_ms: int | None = None,
     ) -> list[Claim]:
         claims, batches = [], []
         now = monotonic() * 1000
@@ -154,7 +158,7 @@ class RedisConsumer:
                 claims.append(Claim(token, payload, lane))
                 token += 1
         self._next_token = token
-        self._shares.claimed(batches, None if clock is None else float(clock))
+        self._shares.claimed(batches, None if clock is None else float(clock), bool(contended))
         if wait_ms is not None:
             self._bell.set_alarm(wait_ms / 1000)
         return claims

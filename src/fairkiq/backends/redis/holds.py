@@ -42,8 +42,10 @@ class RedisHolds:
         self._scripts = scripts
         self._queues = list(queues)
 
-    async def due(self, again_in: float) -> list[Group]:
-        groups = await self._run(self._scripts.review(again_in, *self._queues))
+    async def due(self, again_in: float, sooner: Mapping[Group, float]) -> list[Group]:
+        delays = {group_id(*group): delay for group, delay in sooner.items()}
+        review = self._scripts.review.request(queues=self._queues, again_in=again_in, sooner=delays)
+        groups = await self._run(review)
         return [parse_group_id(group.decode()) for group in groups]
 
     async def page(self, group: Group, after: int, size: int) -> list[tuple[int, bytes]]:
@@ -51,9 +53,6 @@ class RedisHolds:
         page = Command("ZRANGE", key, f"({after}", "+inf", "BYSCORE", "LIMIT", 0, size)
         entries = (member.split(b" ", 2) for member in await self._run(page))
         return [(int(number), payload) for number, _, payload in entries]
-
-    async def review_in(self, group: Group, seconds: float) -> None:
-        await self._run(self._scripts.review_sooner.request(group=group_id(*group), delay=seconds))
 
     async def release(self, group: Group, numbers: Sequence[int] | None) -> None:
         async def release(**which: Any) -> int:

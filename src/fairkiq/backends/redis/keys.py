@@ -39,6 +39,7 @@ class Keys:
     running: str = "fairkiq:running"
     capped: str = "fairkiq:capped:"
     starts: str = "fairkiq:starts:"
+    turn: str = "fairkiq:turn:"
     timers: str = "fairkiq:timers"
 
     # The tenant policy

@@ -61,7 +61,6 @@ class Scripts:
         self.policy_sync = Script("policy_sync", keys)
         self.invalidate = Script("invalidate", keys)
         self.review = Script("review", keys)
-        self.review_sooner = Script("review_sooner", keys)
         self.release = Script("release", keys)
 
 

@@ -6,6 +6,7 @@ whole fleet. Queues are weighed by each worker for itself, since workers serve d
 All times are in milliseconds.
 """
 
+import math
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from fairkiq.core.outcome import Lane
 MIN_CHARGE = 1  # so jobs that take no time need no correction at all
 MAX_DEPOSIT = 1000  # longer jobs pay as they run
 INTERIM = 200
+MAX_UNCONTENDED_DEBT = 3000
 
 
 class Batch(Struct, eq=False, gc=False):
@@ -37,15 +39,22 @@ class Shares:
         self.debts: dict[str, float] = {}
         """How far each queue is ahead of the one furthest behind. Absent means level with it."""
 
-    def claimed(self, batches: list[Batch], clock: float | None) -> None:
-        """`clock` is the debt of the waiting queue furthest behind; None if none waits."""
+    def claimed(self, batches: list[Batch], clock: float | None, contended: bool) -> None:
+        """Count debts from `clock`, which is None if no job waits anywhere.
+
+        With no queue waiting, debts still matter, since queues may be parked behind one tenant's
+        limit. But they are capped, since nobody may be there to be owed.
+        """
         self._batches.update(batches)
         if clock is None:
             self.debts.clear()
             return
         for batch in batches:
             self._charge_queue(batch, batch.deposit * batch.running)
-        self.debts = {queue: debt - clock for queue, debt in self.debts.items() if debt > clock}
+        most = math.inf if contended else MAX_UNCONTENDED_DEBT
+        self.debts = {
+            queue: min(debt - clock, most) for queue, debt in self.debts.items() if debt > clock
+        }
 
     def charges(self, ended: Mapping[Batch, int], now: float) -> list[tuple[str, int, int]]:
         """(lane, milliseconds to add, next deposit) for `ended`, and for jobs that run on."""

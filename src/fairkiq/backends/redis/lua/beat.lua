@@ -22,7 +22,7 @@ local function show_work(identity)
       fields[#fields + 1] = cjson.encode({
         queue = (select(3, parse_lane(lane))),
         payload = string.sub(record, payload_at),
-        run_at = started,
+        run_at = math.floor(started),
       })
     end
   end

@@ -37,8 +37,9 @@ if request.moves then move_jobs(request) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 
-local reply, filled = {{}}, request.want == 0
-if not filled and tonumber(state[2]) > now() then
+-- Even for a full worker, whose debts must be measured against who waits now.
+local reply, filled = {{}}, false
+if tonumber(state[2]) > now() then
   reply, filled = claim_jobs(request)
 end
 

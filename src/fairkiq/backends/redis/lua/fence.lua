@@ -3,7 +3,7 @@
 --
 -- Request: worker, day, if_expired (leave a lease alone that has been renewed meanwhile).
 -- Returns {{token, payload}...} in the order claimed, or nil if there is nothing to do.
---include settle
+--include declared
 --include counters
 
 local request = cjson.decode(ARGV[1])
@@ -11,9 +11,11 @@ local expires = tonumber(redis.call('ZSCORE', KEY.leases, request.worker))
 if not expires or (request.if_expired and expires > now()) then return nil end
 
 flush_counters(request.worker, request.day)
+local declared = redis.call('HGET', KEY.worker .. request.worker, 'declared') or '{}'
 local process = KEY.process .. request.worker
 redis.call('DEL', KEY.worker .. request.worker, process, process .. ':work', process .. ':workers')
 redis.call('SREM', KEY.processes, request.worker)
+redeclare(cjson.decode(declared), false)
 
 local records, claims = redis.call('HGETALL', KEY.claims .. request.worker), {}
 for i = 1, #records, 2 do

@@ -2,9 +2,9 @@
 -- Gives a new worker its lease, unless the stored format is newer than it reads.
 --
 -- Request: worker, lease (seconds), format, queues {name: weight, or position under strict order},
---   declared (the limits in its code, as changes to rules).
+--   declared (see lib/declared.lua).
 -- Returns the stored format.
---include change_rule
+--include declared
 
 local request = cjson.decode(ARGV[1])
 redis.call('SET', KEY.format, request.format, 'NX')
@@ -12,13 +12,13 @@ local format = tonumber(redis.call('GET', KEY.format))
 
 if format <= request.format and redis.call('EXISTS', KEY.worker .. request.worker) == 0 then
   local expires = now() + request.lease
-  local fields = {'exchange', 0, 'expires', expires}
+  local fields = {'exchange', 0, 'expires', expires, 'declared', cjson.encode(request.declared)}
   for queue, weight in pairs(request.queues) do
     fields[#fields + 1] = 'queue:' .. queue
     fields[#fields + 1] = weight
   end
-  change_rules(request.declared)
   redis.call('ZADD', KEY.leases, expires, request.worker)
   call_many('HSET', KEY.worker .. request.worker, fields)
+  redeclare(request.declared, true)
 end
 return format

@@ -16,12 +16,14 @@ local at, position, refused = 3, 0, {''}
 while ARGV[at] do
   local destination, due, count = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
   local tenant, _, queue = parse_lane(destination)
+  local time = due ~= '' and tonumber(due) + (string.sub(due, 1, 1) == '+' and now() or 0)
+  local later = time and time > now()
   local room = tenant and tenant ~= '' and is_governed() and backlog_room(tenant, queue, count) or count
+  if later and room > 0 then room = count end -- they add nothing to the backlog yet
   for i = room, count - 1 do refused[#refused + 1] = position + i end
 
   local first, last = at + 3, at + 2 + room
-  local time = due ~= '' and tonumber(due) + (string.sub(due, 1, 1) == '+' and now() or 0)
-  if time and time > now() then
+  if later then
     local members = {}
     for i = first, last do
       -- A microsecond apart, since Redis orders equal scores by their text.

@@ -6,7 +6,7 @@
 --include settle
 
 local request = cjson.decode(ARGV[1])
-local moved = move_jobs(request)
+local moved = move_jobs(request, true)
 if redis.call('EXISTS', KEY.claims .. request.worker) == 0 then
   redis.call('ZREM', KEY.leases, request.worker)
 end

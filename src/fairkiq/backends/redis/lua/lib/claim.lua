@@ -49,6 +49,7 @@ local function serve(claim, queue, want, budget)
     if want == 0 then return false end
   end
   local deposits, more = take(claim, queue.name, queue.name .. '|' .. queue.priority, want, budget)
+  if deposits > 0 then claim.last_debt = queue.debt end
   queue.debt = queue.debt + deposits / queue.weight
   if more then return true end
   queue.priority = close_level(queue.name, queue.priority)
@@ -59,12 +60,15 @@ end
 -- Claims up to request.want jobs under consecutive tokens, from request.token on.
 -- Returns the reply, and whether the worker got all that it wanted. The reply is
 --   {lane, deposit, count, that many payloads, lane, ...},
---   the debt of the queue that would go next, if one waits,
+--   the debt to count from: of the queue that would go next, else of the last one served; false
+--     if no job waits anywhere,
+--   whether a queue is waiting for this worker,
 --   the ms until a rate limit may let a job through, if one may.
 local function claim_jobs(request)
   local claim = {
     worker = request.worker, token = request.token, strict = request.strict,
-    started = string.format('%d ', now()), reply = {}, parked = 0, wake_at = math.huge,
+    started = string.format('%.6f', now()), reply = {}, parked = 0, wake_at = math.huge,
+    last_debt = 0,
   }
   if is_governed() then run_timers() end
 
@@ -82,7 +86,7 @@ local function claim_jobs(request)
     local timer = tonumber(redis.call('ZRANGE', KEY.timers, 0, 0, 'WITHSCORES')[2]) or math.huge
     claim.wake_at = position and 0 or math.min(claim.wake_at, timer)
   end
-  local clock = position and string.format('%.17g', queues[position].debt) or false
+  local clock = position and queues[position].debt or redis.call('EXISTS', KEY.lanes) == 1 and claim.last_debt
   local wait = claim.wake_at < math.huge and math.max(0, math.ceil((claim.wake_at - now()) * 1000))
-  return {claim.reply, clock, wait}, filled
+  return {claim.reply, clock and string.format('%.17g', clock), position and 1 or 0, wait}, filled
 end

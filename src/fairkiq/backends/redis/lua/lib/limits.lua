@@ -5,6 +5,7 @@
 -- KEY.running for all three of its scopes. A rate is a list of the latest start times.
 --include lanes
 --include rules
+--include turns
 
 local UNPARK_PAGE = 200
 
@@ -43,6 +44,10 @@ local function tenant_room(tenant, queue, want)
   for i, scope in ipairs(scopes) do
     local opens_at
     want, opens_at = room_in(scope, limits[i], want)
+    if i == 1 and want > 0 and has_cap(limits[i]) then
+      opens_at = waits_for_turn(scope, queue)
+      if opens_at then want = 0 end
+    end
     if opens_at then redis.call('ZADD', KEY.timers, 'LT', opens_at, scope .. ' ') end
     if want == 0 then break end
   end
@@ -69,24 +74,26 @@ local function occupy(worker, lane, tokens)
   end
 end
 
-local function note_starts(scope, limit, count)
-  local _, starts, seconds = read_limit(limit or '0 0 0')
-  if starts == 0 then return end
-  local times, key = {}, KEY.starts .. scope
-  for i = 1, count do times[i] = now() end
-  call_many('LPUSH', key, times)
-  redis.call('LTRIM', key, 0, starts - 1)
-  redis.call('PEXPIRE', key, math.ceil(seconds * 1000))
+-- Calls `action(scope, starts, seconds)` for each rate that covers a lane.
+local function each_rate(lane, action)
+  local tenant, _, queue = parse_lane(lane)
+  local scopes = {queue_scope(queue), tenant_scopes(tenant, queue)}
+  local limits = {queue_limit(queue), tenant_limits(tenant, queue)}
+  for i, scope in ipairs(scopes) do
+    local _, starts, seconds = read_limit(limits[i] or '0 0 0')
+    if starts > 0 then action(scope, starts, seconds) end
+  end
 end
 
 -- Charges new claims of one lane to every limit that covers it.
-local function admit(worker, lane, tokens)
-  local tenant, _, queue = parse_lane(lane)
-  local whole, here = tenant_scopes(tenant, queue)
-  local whole_limit, here_limit = tenant_limits(tenant, queue)
-  note_starts(whole, whole_limit, #tokens)
-  note_starts(here, here_limit, #tokens)
-  note_starts(queue_scope(queue), queue_limit(queue), #tokens)
+local function admit(worker, lane, tokens, started)
+  each_rate(lane, function(scope, starts, seconds)
+    local times, key = {}, KEY.starts .. scope
+    for i = 1, #tokens do times[i] = started end
+    call_many('LPUSH', key, times)
+    redis.call('LTRIM', key, 0, starts - 1)
+    redis.call('PEXPIRE', key, math.ceil(seconds * 1000))
+  end)
   occupy(worker, lane, tokens)
 end
 
@@ -113,6 +120,15 @@ end
 -- Queues in which this script has made room, for the caller to ring if it cannot use it.
 local vacated = {}
 
+-- Takes back the start of a claim that never ran, or a denied backlog would use up the rate.
+local function refund_start(lane, started)
+  if not is_governed() then return end
+  each_rate(lane, function(scope)
+    redis.call('LREM', KEY.starts .. scope, 1, started)
+    redis.call('ZADD', KEY.timers, 'XX', 0, scope .. ' ')
+  end)
+end
+
 -- Frees the places that these claims held under caps.
 local function vacate(worker, tokens)
   if not is_governed() then return end
@@ -126,7 +142,12 @@ local function vacate(worker, tokens)
     count_running(tenant, queue, -count)
     local whole, here = tenant_scopes(tenant, queue)
     local whole_limit, here_limit = tenant_limits(tenant, queue)
-    if has_cap(whole_limit) then unpark(whole) elseif has_cap(here_limit) then unpark(here) end
+    if has_cap(whole_limit) then
+      offer_turn(worker, whole)
+      unpark(whole)
+    elseif has_cap(here_limit) then
+      unpark(here)
+    end
     vacated[queue] = true
   end
 end

@@ -78,7 +78,7 @@ local function read_lane(claim, records, id, lane)
   if dry then lane.count = #payloads end
   if lane.count == 0 then return dry end
 
-  local header = claim.started .. string.format('%d %s\n', lane.deposit, id)
+  local header = string.format('%s %d %s\n', claim.started, lane.deposit, id)
   local reply, tokens = claim.reply, is_governed() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = id, lane.deposit, lane.count
   for i = 1, lane.count do
@@ -88,7 +88,7 @@ local function read_lane(claim, records, id, lane)
     if tokens then tokens[i] = token end
     claim.token = claim.token + 1
   end
-  if tokens then admit(claim.worker, id, tokens) end
+  if tokens then admit(claim.worker, id, tokens, claim.started) end
   return dry
 end
 

@@ -7,8 +7,8 @@
 
 -- Returns when it was claimed, its deposit, its lane, and where in the record its payload starts.
 local function read_claim(record)
-  local started, deposit, lane, payload_at = string.match(record, '^(%d+) (%d+) ([^\n]*)\n()')
-  return tonumber(started), tonumber(deposit), lane, payload_at
+  local started, deposit, lane, payload_at = string.match(record, '^(%S+) (%d+) ([^\n]*)\n()')
+  return started, tonumber(deposit), lane, payload_at
 end
 
 local function unclaim(worker, tokens)
@@ -23,25 +23,26 @@ end
 
 -- Carries out request.moves, each {token, move, delay}. ARGV[i + 1] is the payload of the i-th.
 -- A hold adds its group, and the version of the invalidations that its worker had seen.
--- Returns how many were live.
-local function move_jobs(request)
+-- Returns how many were live. `ran` says that returned jobs were cut off, not merely claimed.
+local function move_jobs(request, ran)
   local ended, moved, returned = {}, {}, {}
   for i, entry in ipairs(request.moves) do
     local token, move, delay, group, version = unpack(entry)
     local record = redis.call('HGET', KEY.claims .. request.worker, token)
     if record then
-      local _, _, lane = read_claim(record)
+      local started, _, lane = read_claim(record)
       local tenant, _, _, priority = parse_lane(lane)
+      if not ran and move ~= 'dead' and move ~= 'retry' then refund_start(lane, started) end
       if move == 'dead' then
         bury(ARGV[i + 1], request.dead)
       elseif move == 'retry' then
         redis.call('ZADD', KEY.retry, now() + delay, ARGV[i + 1])
       elseif move == 'hold' and not is_invalidated(tenant, version) then
         hold(group, priority, ARGV[i + 1], delay)
-      else -- a return, or a hold on the strength of a decision that no longer stands
+      elseif move ~= 'drop' then -- a return, or a hold on the strength of a decision that no longer stands
         returned[#returned + 1] = {lane, i + 1}
       end
-      table.insert(move == 'dead' and ended or moved, token)
+      table.insert((move == 'dead' or move == 'drop') and ended or moved, token)
     end
   end
   for i = #returned, 1, -1 do -- backwards, so that they keep their order at the front
