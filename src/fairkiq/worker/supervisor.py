@@ -22,6 +22,8 @@ log = logging.getLogger("fairkiq")
 
 KILL_GRACE = 4.0  # after the timeout, so that 25 s fits in the 30 that platforms allow
 MAX_RESTART_PAUSE = 10.0
+# glibc gives each thread a heap of its own, and each heap keeps what it once needed.
+CHILD_DEFAULTS = {"MALLOC_ARENA_MAX": "2"}
 SIGNALS = ("TERM", "INT", "TSTP", "TTIN")
 
 
@@ -133,6 +135,7 @@ class Supervisor:
                 str(theirs.fileno()),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                env=CHILD_DEFAULTS | os.environ,
             )
         reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
         child = _Child(process, writer)
