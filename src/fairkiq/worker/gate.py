@@ -76,7 +76,7 @@ class Gate:
             version = self._policy.version  # read first: a denial is at least as new as this
             asking = [self._answer(key, run) for run in runs]
             answers = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
-            for error in {answer.error for answer in answers} - {None}:
+            if error := next(filter(None, (answer.error for answer in answers)), None):
                 log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
             for run, answer in zip(runs, answers, strict=True):
                 if answer.error:
