@@ -11,8 +11,12 @@ from fairkiq.core.registry import QueueSpec
 if TYPE_CHECKING:
     from fairkiq.backends.redis.controls import RedisControls
 
+# About the most that one push holds, since the store serves nobody else meanwhile.
+MAX_PUSH_JOBS = 1000
+MAX_PUSH_BYTES = 1_000_000
+
 Group = tuple[str, str, str]
-"""Tenant, job and queue: what held jobs wait by."""
+"""Tenant, job and queue: what decisions are cached by, and held jobs wait by."""
 
 
 class Terms(Struct, frozen=True):

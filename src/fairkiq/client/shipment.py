@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextvars import Context, copy_context
 from typing import Literal
 
+from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
@@ -12,10 +13,6 @@ from fairkiq.core.job import Job
 from fairkiq.core.middleware import Layer, Passage
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.text import show
-
-# Redis serves nobody else during a push.
-MAX_JOBS = 1000
-MAX_BYTES = 1_000_000
 
 
 class Shipment:
@@ -47,7 +44,7 @@ class Shipment:
         self._refs.append(JobRef(parcel.jid))
         self.parcels.append(parcel)
         self._size += len(parcel.payload)
-        return len(self.parcels) >= MAX_JOBS or self._size >= MAX_BYTES
+        return len(self.parcels) >= MAX_PUSH_JOBS or self._size >= MAX_PUSH_BYTES
 
     def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
         self._packer.unpack(call, job)

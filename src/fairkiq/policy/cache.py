@@ -8,7 +8,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from fairkiq.policy.request import Key
+from fairkiq.backends.protocol import Group
 
 
 class Answer(Struct, frozen=True):
@@ -42,14 +42,14 @@ class Cache:
         self._timeout = timeout
         self._lock = threading.Lock()
         # Oldest first. With one TTL for all, that is also the order in which they expire.
-        self._entries: OrderedDict[Key, tuple[bool, float]] = OrderedDict()
-        self._lookups: dict[Key, Lookup] = {}
+        self._entries: OrderedDict[Group, tuple[bool, float]] = OrderedDict()
+        self._lookups: dict[Group, Lookup] = {}
 
-    def get(self, key: Key, now: float) -> bool | None:
+    def get(self, key: Group, now: float) -> bool | None:
         entry = self._entries.get(key)
         return entry[0] if entry and now < entry[1] else None
 
-    def lookup(self, key: Key) -> tuple[Lookup, bool]:
+    def lookup(self, key: Group) -> tuple[Lookup, bool]:
         """Where the answer will come, and whether it falls to the caller to get it."""
         with self._lock:
             now = monotonic()
@@ -63,7 +63,7 @@ class Cache:
             lookup = self._lookups[key] = Lookup()
             return lookup, True
 
-    def complete(self, key: Key, lookup: Lookup, answer: Answer) -> None:
+    def complete(self, key: Group, lookup: Lookup, answer: Answer) -> None:
         with self._lock:
             # A lookup that an invalidation has struck off answers its waiters, and no one else.
             if self._lookups.get(key) is lookup:

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from fairkiq.backends.locate import Store
+from fairkiq.backends.protocol import Group
 from fairkiq.core.errors import FairkiqError
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.registry import JobSpec
@@ -20,7 +21,7 @@ from fairkiq.policy.asker import Asker, deciding
 from fairkiq.policy.cache import Answer, Cache, Lookup
 from fairkiq.policy.counters import Counters
 from fairkiq.policy.options import PolicyOptions
-from fairkiq.policy.request import Key, PolicyRequest
+from fairkiq.policy.request import PolicyRequest
 
 T = TypeVar("T")
 Steps = Generator[Future[Any], Any, T]
@@ -58,7 +59,7 @@ class Engine:
         # Not one of the asker's threads, all of which a slow policy can hold.
         self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
 
-    def allows_at_once(self, key: Key, jobs: int = 1) -> bool:
+    def allows_at_once(self, key: Group, jobs: int = 1) -> bool:
         """The quick way, for what is cached and allowed. False means: take the slow one."""
         now = monotonic()
         if now >= self._fresh_until or not self.cache.get(key, now):
@@ -66,7 +67,7 @@ class Engine:
         self.counters.decided(True, True, jobs)
         return True
 
-    async def confirm_denial(self, key: Key) -> None:
+    async def confirm_denial(self, key: Group) -> None:
         """Before jobs are held or dropped on a cached word, hear the latest invalidations."""
         if self.cache.get(key, monotonic()) is False:
             await self.sync_soon()
@@ -89,15 +90,18 @@ class Engine:
     async def ascreen(self, parcels: Sequence[Parcel]) -> list[Parcel]:
         return await self._drive(self._screen(parcels))
 
-    async def decide(self, key: Key, payload: bytes) -> Answer:
+    async def decide(self, key: Group, payload: bytes) -> Answer:
         return await self._drive(self._decide(key, payload))
 
-    async def reconsider(self, key: Key, payload: bytes) -> Answer:
+    async def reconsider(self, key: Group, payload: bytes) -> Answer:
         """Ask afresh about a held job. It is neither cached nor counted."""
+        answer: Answer = await self._wait(self._ask_uncached(key, payload))
+        return answer
+
+    def _ask_uncached(self, key: Group, payload: bytes) -> Lookup:
         lookup = Lookup()
         self.asker.ask(self._request(key, payload), lookup.set_result)
-        answer: Answer = await self._wait(lookup)
-        return answer
+        return lookup
 
     def _screen(self, parcels: Sequence[Parcel]) -> Steps[list[Parcel]]:
         denied: list[Parcel] = []
@@ -114,7 +118,7 @@ class Engine:
                     denied.append(parcel)
         return denied
 
-    def _decide(self, key: Key, payload: bytes) -> Steps[Answer]:
+    def _decide(self, key: Group, payload: bytes) -> Steps[Answer]:
         if monotonic() >= self._fresh_until:
             yield self._sync_thread.submit(self._sync_if_stale)
         lookup, mine = self.cache.lookup(key)
@@ -122,9 +126,8 @@ class Engine:
             self.asker.ask(self._request(key, payload), partial(self.cache.complete, key, lookup))
         answer: Answer = yield lookup
         if not (mine or answer.general):  # that answer was about another job
-            lookup, mine = Lookup(), True
-            self.asker.ask(self._request(key, payload), lookup.set_result)
-            answer = yield lookup
+            mine = True
+            answer = yield self._ask_uncached(key, payload)
         self.counters.decided(not mine, None if answer.error else answer.allowed)
         return answer
 

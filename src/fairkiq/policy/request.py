@@ -10,9 +10,6 @@ from fairkiq.backends.protocol import Group
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.wire import Wire
 
-Key = Group
-"""Decisions are cached by the same three things that held jobs wait by."""
-
 
 class PolicyRequest:
     """`tenant`, `job_class` and `queue` are the cache's key.
@@ -21,7 +18,7 @@ class PolicyRequest:
     cached. They are copies: changing them changes nothing.
     """
 
-    def __init__(self, key: Key, payload: bytes, wire: Wire, jobs: Mapping[str, JobSpec]) -> None:
+    def __init__(self, key: Group, payload: bytes, wire: Wire, jobs: Mapping[str, JobSpec]) -> None:
         self.tenant, self.job_class, self.queue = key
         self._stored = payload
         self._wire = wire

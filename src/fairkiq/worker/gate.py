@@ -8,13 +8,13 @@ from contextvars import Context
 from itertools import groupby
 from operator import attrgetter
 
+from fairkiq.backends.protocol import Group
 from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Hold, Outcome
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
-from fairkiq.policy.request import Key
 from fairkiq.worker.executor import Run
-from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, Reviewer
+from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, Reviewer, log_first_error
 
 log = logging.getLogger("fairkiq")
 
@@ -33,7 +33,7 @@ class Gate:
         self._reviewer = reviewer
         self._launch = launch
         self._settle = settle
-        self._undecided: dict[Key, list[Run]] = {}
+        self._undecided: dict[Group, list[Run]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def admit(self, runs: Iterable[Run]) -> None:
@@ -57,7 +57,7 @@ class Gate:
         failed = [outcome.move for outcome in ran if outcome.failed]
         self._policy.counters.ran(len(ran) - len(failed), len(failed), failed.count("retry"))
 
-    def _ask(self, key: Key, runs: list[Run]) -> None:
+    def _ask(self, key: Group, runs: list[Run]) -> None:
         self._undecided[key] = runs
         task = asyncio.create_task(self._decide(key), name="fairkiq-gate", context=Context())
         self._tasks.add(task)
@@ -68,7 +68,7 @@ class Gate:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _decide(self, key: Key) -> None:
+    async def _decide(self, key: Group) -> None:
         while runs := self._undecided[key]:
             self._undecided[key] = []
             with suppress(StoreError):
@@ -76,8 +76,7 @@ class Gate:
             version = self._policy.version  # read first: a denial is at least as new as this
             asking = [self._answer(key, run) for run in runs]
             answers = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
-            if error := next(filter(None, (answer.error for answer in answers)), None):
-                log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
+            log_first_error(key, answers)
             for run, answer in zip(runs, answers, strict=True):
                 if answer.error:
                     self._hold(run, version, ASK_AGAIN_AFTER_ERROR)
@@ -89,7 +88,7 @@ class Gate:
                     self._deny(run, version)
         del self._undecided[key]
 
-    async def _answer(self, key: Key, run: Run) -> Answer:
+    async def _answer(self, key: Group, run: Run) -> Answer:
         try:
             return await self._policy.decide(key, run.claim.payload)
         except Exception as error:  # the store is away, so the cache cannot be trusted

@@ -2,21 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
-from fairkiq.backends.protocol import Holds
+from fairkiq.backends.protocol import Group, Holds
 from fairkiq.core.errors import StoreError
+from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
-from fairkiq.policy.request import Key
+from fairkiq.policy.threads import FOR_ONE_TENANT
 
 log = logging.getLogger("fairkiq")
 
 POLL = 0.25
 POLL_WITHOUT_A_POLICY = 2.0
 ASK_AGAIN_AFTER_ERROR = 5.0
-PAGE = 4  # as many as one tenant has threads, so that its new jobs get their turn
+PAGE = FOR_ONE_TENANT  # no more at once, so that the tenant's new jobs get their turn
 REVIEWS_AT_ONCE = 100
+
+
+def log_first_error(key: Group, answers: Iterable[Answer]) -> BaseException | None:
+    if error := next(filter(None, (answer.error for answer in answers)), None):
+        log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
+    return error
 
 
 @asynccontextmanager
@@ -49,11 +56,11 @@ class Reviewer:
     def __init__(self, holds: Holds, policy: Engine | None) -> None:
         self._holds = holds
         self.policy = policy
-        self._sooner: dict[Key, float] = {}
-        self._under_way: dict[Key, asyncio.Task[None]] = {}
+        self._sooner: dict[Group, float] = {}
+        self._under_way: dict[Group, asyncio.Task[None]] = {}
         self.interval = max(1.0, policy.options.ttl) if policy else 1.0
 
-    def review_in(self, key: Key, seconds: float) -> None:
+    def review_in(self, key: Group, seconds: float) -> None:
         """Bring the review of these held jobs forward, if there are any."""
         self._sooner[key] = seconds
 
@@ -73,14 +80,14 @@ class Reviewer:
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._holds.aclose()
 
-    async def _due(self) -> list[Key]:
+    async def _due(self) -> list[Group]:
         sooner, self._sooner = self._sooner, {}
         try:
             return await self._holds.due(self.interval, sooner)
         except StoreError:  # the exchange reports an outage
             return []
 
-    def _begin(self, key: Key) -> None:
+    def _begin(self, key: Group) -> None:
         """Each group on its own, so that a long review holds up no other tenant."""
         if key in self._under_way:
             self.review_in(key, POLL)  # that review may have missed what made this one due
@@ -88,7 +95,7 @@ class Reviewer:
         task = self._under_way[key] = asyncio.create_task(self._review(key), name="fairkiq-review")
         task.add_done_callback(lambda _: self._under_way.pop(key))
 
-    async def _review(self, key: Key) -> None:
+    async def _review(self, key: Group) -> None:
         with suppress(StoreError):  # its next review is already booked
             numbers = await self._allowed(key, self.policy) if self.policy else None
             if numbers is None or numbers:
@@ -97,7 +104,7 @@ class Reviewer:
                 await self._holds.release(key, numbers)
                 log.info("Released held %s jobs of %r.", key[1], key[0])
 
-    async def _allowed(self, key: Key, policy: Engine) -> list[int] | None:
+    async def _allowed(self, key: Group, policy: Engine) -> list[int] | None:
         """The numbers of the held jobs to release; None for all of them."""
         # A job that is to be dropped goes back too: dropping is the gate's business.
         dropping = policy.options.on_deny == "drop"
@@ -105,8 +112,7 @@ class Reviewer:
         after = 0
         while page := await self._holds.page(key, after, PAGE if after else 1):
             answers = await asyncio.gather(*(policy.reconsider(key, job) for _, job in page))
-            if error := next(filter(None, (answer.error for answer in answers)), None):
-                log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
+            if error := log_first_error(key, answers):
                 self.review_in(key, ASK_AGAIN_AFTER_ERROR)
             if not after and answers[0].general:  # the oldest job has answered for all
                 return None if not error and (answers[0].allowed or dropping) else []

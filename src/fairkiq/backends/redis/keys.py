@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
+from fairkiq.backends.protocol import Group
 from fairkiq.core.outcome import Lane
 
 FORMAT = 1
@@ -77,6 +78,6 @@ def group_id(tenant: str, job: str, queue: str) -> str:
     return f"{escape(tenant)}|{queue}|{escape(job)}"
 
 
-def parse_group_id(text: str) -> tuple[str, str, str]:
+def parse_group_id(text: str) -> Group:
     tenant, queue, job = text.split("|")
     return unescape(tenant), unescape(job), queue

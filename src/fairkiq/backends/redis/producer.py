@@ -8,6 +8,7 @@ from copy import copy
 from itertools import groupby
 from operator import attrgetter
 
+from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink, ReplyLost, Serial
 from fairkiq.backends.redis.keys import lane_id
@@ -15,9 +16,6 @@ from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Argument, Command, Script, Scripts
 from fairkiq.core.errors import EnqueueUncertain, StoreError
 from fairkiq.core.outcome import Parcel
-
-MAX_COMBINED_JOBS = 1000
-MAX_COMBINED_BYTES = 1_000_000
 
 _destination = attrgetter("lane", "remote", "delay", "at")
 
@@ -137,7 +135,7 @@ class _Combiner:
 
     def _next(self) -> list[_Push]:
         pushes, jobs, size = [], 0, 0
-        while self._waiting and jobs < MAX_COMBINED_JOBS and size < MAX_COMBINED_BYTES:
+        while self._waiting and jobs < MAX_PUSH_JOBS and size < MAX_PUSH_BYTES:
             parcels, refused = self._waiting.popleft()
             if not refused.cancelled():
                 pushes.append((parcels, refused))

@@ -44,6 +44,8 @@ class Command:
 
 
 class Scripts:
+    """All read at once, so that an upgrade on disk cannot mix releases in a running process."""
+
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
         self.push = Script("push", keys)
