@@ -35,7 +35,10 @@ def main():
             rate = bench.measure(who.fill, BENCH_JOBS=who.jobs)
             enqueued[who.name, "one at a time" if way == "single" else "in bulk"].append(rate)
             drained[id(who)].append(bench.measure(who.work, BENCH_JOBS=who.jobs, **who.env))
+    print_tables(contenders, drained, enqueued)
 
+
+def print_tables(contenders, drained, enqueued):
     best = max((median(drained[id(who)]) for who in contenders if who.is_python_peer), default=0)
     print("| Worker | Settings | Jobs/s | Lowest to highest | To the fastest Python peer |")
     print("|---|---|--:|--:|--:|")

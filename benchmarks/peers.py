@@ -81,6 +81,21 @@ def python_peers():
     ]
 
 
+def faktory_peers():
+    def peer(name, settings, slots):
+        who = python_peer(
+            name, name, settings, f"on_{name}_client work", env={"BENCH_SLOTS": slots}
+        )
+        who.fill[1] = f"on_{name}_client.py"
+        return who
+
+    return [
+        peer("faktory", "20 threads", "20"),
+        peer("faktory", "100 threads", "100"),
+        peer("pyfaktory", "20 processes", "20"),
+    ]
+
+
 def sidekiq():
     """None where Ruby lacks the sidekiq or the hiredis gem."""
     ask = ["ruby", "-e", 'require "sidekiq"; require "hiredis"; print Sidekiq::VERSION']

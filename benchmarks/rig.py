@@ -51,7 +51,7 @@ class Rig:
         """A contender's process, with everything that it starts."""
         self.result.write_text("")
         env = {**os.environ, **{name: str(value) for name, value in env.items()}}
-        env |= {"BENCH_URL": self.url, "BENCH_RESULT": str(self.result)}
+        env = {"BENCH_URL": self.url, "BENCH_RESULT": str(self.result), **env}
         with (self.folder / "log").open("w") as log:
             process = subprocess.Popen(command, cwd=CONTENDERS, env=env, stdout=log, stderr=log)
         try:
@@ -77,10 +77,14 @@ class Rig:
         return self.result.read_text().endswith("\n")
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def rig():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [server_program(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -4,13 +4,13 @@ import os
 import shutil
 import subprocess
 import threading
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import psutil
 import pytest
 from hypothesis import settings
-from support import jobs
+from support import faktory, jobs
 from support.fleet import Fleet
 from support.proxy import Proxy
 from support.server import Server
@@ -31,8 +31,9 @@ def store(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def nothing_left_behind(store, tmp_path, monkeypatch):
-    for name in ("FAIRKIQ_URL", "REDIS_URL", "REDIS_PROVIDER"):
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith(("FAIRKIQ_", "REDIS_", "FAKTORY_", "DD_", "DATADOG_")):
+            monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
     store.redis.flushall()
     threads = set(threading.enumerate())
@@ -88,6 +89,15 @@ def make_server(tmp_path):
         server.stop()
 
 
+@pytest.fixture(params=faktory.KINDS)
+def make_faktory(request, tmp_path):
+    """The double and, if a `faktory` program is on PATH, the real server."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            closing(faktory.KINDS[request.param](tmp_path, **options))
+        )
+
+
 @pytest.fixture
 def proxy(store):
     with closing(Proxy(store)) as proxy:
@@ -132,5 +142,6 @@ def job(request, app):
 def steady_clock(monkeypatch):
     """Jobs take exactly the time that they add to `.now`, on any machine."""
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr("fairkiq.backends.redis.consumer.monotonic", lambda: clock.now)
+    for backend in ("redis", "faktory"):
+        monkeypatch.setattr(f"fairkiq.backends.{backend}.consumer.monotonic", lambda: clock.now)
     return clock

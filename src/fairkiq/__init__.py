@@ -17,6 +17,7 @@ from fairkiq.core.errors import (
     StoreFull,
     StoreUnavailable,
     UnknownJob,
+    Unsupported,
 )
 from fairkiq.core.job import Job
 from fairkiq.core.limit import Limit
@@ -44,6 +45,7 @@ __all__ = [
     "StoreFull",
     "StoreUnavailable",
     "UnknownJob",
+    "Unsupported",
     "__version__",
     "current_job",
     "current_tenant",

@@ -77,11 +77,11 @@ class App:
         self.hooks = Hooks()
         self.propagated = Propagated()
         self.policy: Engine | None = None
-        self.store = Store(url)
         self.wire = Wire(
             checks.text("tenant_key", tenant_key),
             checks.count("max_payload_size", max_payload_size),
         )
+        self.store = Store(url, tenant_key)
 
         self.router = Router(self.registry.jobs, self.wire)
         self.admin = Admin(self.store, self.registry, self.router)

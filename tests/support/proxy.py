@@ -1,4 +1,4 @@
-"""A loopback proxy in front of a test's Redis, for the faults that a network has."""
+"""A loopback proxy in front of a test's store, for the faults that a network has."""
 
 import selectors
 import socket
@@ -8,10 +8,10 @@ from contextlib import suppress
 
 
 class Proxy:
-    def __init__(self, server):
+    def __init__(self, server, scheme="redis"):
         self._target = ("127.0.0.1", server.port)
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.url = f"{scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._peers = {}

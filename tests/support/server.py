@@ -68,9 +68,18 @@ class Server:
     def held(self):
         return sum(self.redis.zcard(key) for key in self.redis.keys("fairkiq:held:*"))
 
+    def pending(self):
+        """Whether any job waits or runs, at one instant."""
+        script = """
+            for _, pattern in ipairs({'fairkiq:lane:*', 'fairkiq:claims:*', 'queue:*'}) do
+              if redis.call('KEYS', pattern)[1] then return 1 end
+            end
+        """
+        return bool(self.redis.eval(script, 0))
+
     def make_due(self, key):
-        members = self.redis.zrange(key, 0, -1)
-        self.redis.zadd(key, {member: number for number, member in enumerate(members)}, xx=True)
+        if members := self.redis.zrange(key, 0, -1):
+            self.redis.zadd(key, {member: number for number, member in enumerate(members)}, xx=True)
 
     # A test takes what it expects to find. Whatever nobody takes is a leak.
 

@@ -36,10 +36,5 @@ async def until(condition, deadline=DEADLINE):
 
 async def drain(app, store, **options):
     """Run a worker until nothing is waiting or running."""
-    pending = """
-        for _, pattern in ipairs({'fairkiq:lane:*', 'fairkiq:claims:*', 'queue:*'}) do
-          if redis.call('KEYS', pattern)[1] then return 1 end
-        end
-    """
     async with app.worker(**options):
-        await until(lambda: not store.redis.eval(pending, 0))
+        await until(lambda: not store.pending())

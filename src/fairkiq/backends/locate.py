@@ -3,29 +3,50 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fairkiq.backends.protocol import Backend
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import printable
 
 DEV_URL = "_FAIRKIQ_DEV_URL"  # from `fairkiq dev` to its workers; any real setting comes first
-SCHEMES = ("redis", "rediss", "unix", "embedded")
+REDIS_SCHEMES = ("redis", "rediss", "unix", "embedded")
+FAKTORY_SCHEMES = ("faktory", "faktory+tls", "tcp", "tcp+tls")
+SCHEMES = (*REDIS_SCHEMES, *FAKTORY_SCHEMES)
 
 
 class Store:
     """An app's backend, opened at first use so that importing an app needs no environment."""
 
-    def __init__(self, url: str | None) -> None:
+    def __init__(self, url: str | None, tenant_key: str) -> None:
         self._url = None if url is None else _checked(url, "url=")
+        self._tenant_key = tenant_key
         self._backend: Backend | None = None
+        self._stand_in: Backend | None = None
         self._lock = threading.Lock()
 
+    def configured_url(self) -> str | None:
+        return self._url or url_from_environment()
+
     def backend(self) -> Backend:
+        if self._stand_in:
+            return self._stand_in
         if self._backend is None:
             with self._lock:
                 if self._backend is None:
-                    self._backend = open_backend(self._url or url_from_environment() or _dev_url())
+                    url = self.configured_url() or _dev_url()
+                    self._backend = open_backend(url, self._tenant_key)
         return self._backend
+
+    @contextmanager
+    def replaced_by(self, stand_in: Backend) -> Iterator[None]:
+        """For every thread, since a test's requests are often served on another."""
+        before, self._stand_in = self._stand_in, stand_in
+        try:
+            yield
+        finally:
+            self._stand_in = before
 
     def close(self) -> None:
         backend, self._backend = self._backend, None
@@ -33,8 +54,17 @@ class Store:
             backend.close()
 
 
-def open_backend(url: str) -> Backend:
-    from fairkiq.backends.redis.backend import RedisBackend  # redis-py is slow to import
+def is_faktory(url: str) -> bool:
+    return url.partition("://")[0] in FAKTORY_SCHEMES
+
+
+def open_backend(url: str, tenant_key: str = "tenant_id") -> Backend:
+    # Each is slow to import, and a program needs only one.
+    if is_faktory(url):
+        from fairkiq.backends.faktory.backend import FaktoryBackend
+
+        return FaktoryBackend(url, tenant_key)
+    from fairkiq.backends.redis.backend import RedisBackend
 
     return RedisBackend(url)
 
@@ -42,13 +72,26 @@ def open_backend(url: str) -> Backend:
 def url_from_environment() -> str | None:
     if url := os.environ.get("FAIRKIQ_URL"):
         return _checked(url, "FAIRKIQ_URL")
-    variable = os.environ.get("REDIS_PROVIDER") or "REDIS_URL"
-    if ":" in variable:
-        raise ConfigError("REDIS_PROVIDER holds a URL, but must name the variable that holds one.")
-    if url := os.environ.get(variable):
-        return _checked(url, variable)
-    if variable != "REDIS_URL":
-        raise ConfigError(f"REDIS_PROVIDER names the variable {variable!r}, which is not set.")
+    variables = list(filter(None, map(_variable_of, ("REDIS", "FAKTORY"))))
+    if len(variables) > 1:
+        raise ConfigError(
+            f"Both {' and '.join(variables)} are set. Say which store holds the jobs, with "
+            "FAIRKIQ_URL or App(url=...)."
+        )
+    return _checked(os.environ[variables[0]], variables[0]) if variables else None
+
+
+def _variable_of(kind: str) -> str | None:
+    """The variable that holds this kind of store's URL, by its clients' convention."""
+    named = os.environ.get(f"{kind}_PROVIDER") or f"{kind}_URL"
+    if ":" in named:
+        raise ConfigError(
+            f"{kind}_PROVIDER holds a URL, but must name the variable that holds one."
+        )
+    if os.environ.get(named):
+        return named
+    if named != f"{kind}_URL":
+        raise ConfigError(f"{kind}_PROVIDER names the variable {named!r}, which is not set.")
     return None
 
 

@@ -1,19 +1,20 @@
 """All that the client and the worker ask of a store."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel
-from fairkiq.core.registry import QueueSpec
-
-if TYPE_CHECKING:
-    from fairkiq.backends.redis.controls import RedisControls
+from fairkiq.core.registry import JobSpec, QueueSpec
+from fairkiq.core.stats import QueueLoad
 
 # About the most that one push holds, since the store serves nobody else meanwhile.
 MAX_PUSH_JOBS = 1000
 MAX_PUSH_BYTES = 1_000_000
+
+DEAD_MAX_JOBS = 10_000
+DEAD_TIMEOUT = 180 * 86_400.0
 
 Group = tuple[str, str, str]
 """Tenant, job and queue: what decisions are cached by, and held jobs wait by."""
@@ -65,6 +66,9 @@ class Listener(Protocol):
     async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         """The lane for each (payload, queue); None for what is no job."""
 
+    def tenant_of(self, payload: bytes) -> str | None:
+        """For a store that has no lanes."""
+
 
 class Consumer(Protocol):
     async def open(self) -> None: ...
@@ -76,7 +80,7 @@ class Consumer(Protocol):
         """
 
     async def close(self) -> None:
-        """Jobs still claimed stay so, since they may be running, until the lease is released."""
+        """Jobs still claimed may be running. Where a store has leases, they wait for theirs."""
 
 
 class Leases(Protocol):
@@ -122,6 +126,25 @@ class Holds(Protocol):
     async def aclose(self) -> None: ...
 
 
+class Controls(Protocol):
+    """What an operator reads and changes. A scope is (tenant, queue), and either may be None."""
+
+    def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
+        """None removes a setting."""
+
+    def settings(self, tenant: str | None, queue: str | None) -> dict[str, Any]: ...
+
+    def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
+        """Jobs waiting, and jobs held."""
+
+    def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
+        """`matches` picks its payloads out of the schedule and the retry set."""
+
+    def policy_counts(self) -> dict[str, int]: ...
+
+    def loads(self, queues: Collection[str]) -> dict[str, QueueLoad]: ...
+
+
 class Backend(Protocol):
     url: str
     name: str
@@ -134,9 +157,13 @@ class Backend(Protocol):
     def policy_feed(self) -> PolicyFeed: ...
 
     @property
-    def controls(self) -> "RedisControls": ...
+    def controls(self) -> Controls: ...
 
-    def holds(self, terms: Terms) -> Holds: ...
+    def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
+        """Raise `Unsupported` if a worker would need what this store cannot do."""
+
+    def holds(self, terms: Terms) -> Holds | None:
+        """None for a store that puts denied jobs off, and brings them back by itself."""
 
     def consumer(self, terms: Terms, listener: Listener) -> Consumer: ...
 

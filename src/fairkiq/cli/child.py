@@ -19,8 +19,8 @@ import msgspec
 from fairkiq.backends.protocol import Backend, Profile
 from fairkiq.cli import logs
 from fairkiq.cli.config import Config
-from fairkiq.cli.loader import load_app
 from fairkiq.core.errors import FairkiqError, StoreError
+from fairkiq.loader import load_app
 from fairkiq.worker.introspection import log_stacks
 from fairkiq.worker.supervisor import KILL_GRACE, SIGNALS, Report
 from fairkiq.worker.worker import Worker

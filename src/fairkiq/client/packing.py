@@ -112,4 +112,6 @@ class Packer:
         pin_priority = spec.options.priority is not None
         payload = self._wire.write(job, args, has_kwargs, pin_priority, pin_tenant)
         lane = Lane(job.queue, job.priority, job.tenant)
-        return Parcel(job.jid, job.name, payload, lane, spec.remote, job.delay, job.at)
+        return Parcel(
+            job.jid, job.name, payload, lane, spec.remote, job.delay, job.at, spec.options
+        )

@@ -12,6 +12,14 @@ class ConfigError(FairkiqError, ValueError):
     """An option, a setting or a definition is wrong."""
 
 
+class Unsupported(ConfigError):
+    """The store cannot do what was asked. `feature` names it."""
+
+    def __init__(self, message: str, feature: str = "") -> None:
+        super().__init__(message)
+        self.feature = feature
+
+
 class ArgumentError(FairkiqError, TypeError, ValueError):
     """A job's arguments do not fit its function, or would not arrive as they were sent."""
 

@@ -1,6 +1,7 @@
 """The options of a job, and those that one enqueue may override."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
@@ -34,6 +35,7 @@ class JobOptions(TypedDict, total=False):
     retry_for: Duration
     retry_queue: str
     dead: bool
+    reserve_for: Duration
 
 
 class UsingOptions(TypedDict, total=False):
@@ -66,6 +68,10 @@ class Options(Struct, frozen=True):
     retry_for: float | None = None
     retry_queue: str | None = None
     dead: bool = True
+    reserve_for: int | None = None
+
+
+NO_OPTIONS = Options()
 
 
 class Overrides(Struct, frozen=True):
@@ -110,6 +116,12 @@ def _delay(name: str, value: Any) -> float:
     return checks.seconds(name, value)
 
 
+def _reserve_for(name: str, value: Any) -> int:
+    if not 60 <= (length := math.ceil(checks.seconds(name, value))) <= 86_400:
+        checks.refuse(name, value, "from a minute to a day, as Faktory allows")
+    return length
+
+
 def _custom(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         checks.refuse(name, value, "a mapping")
@@ -130,6 +142,7 @@ _DEFAULTS: dict[str, checks.Check] = {
     "retry_for": checks.seconds,
     "retry_queue": checks.queue,
     "dead": checks.flag,
+    "reserve_for": _reserve_for,
 }
 _JOB = {"name": checks.text, "aliases": checks.each(checks.text), **_DEFAULTS}
 _USING: dict[str, checks.Check] = {

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fairkiq.core.options import NO_OPTIONS, Options
+
 
 class Lane(Struct, frozen=True, gc=False):
     """Where a job waits. A lane is first in, first out."""
@@ -24,6 +26,7 @@ class Parcel(Struct, gc=False):
     """It goes on the queue's plain list, where another codebase looks for it."""
     delay: float | None = None
     at: float | None = None
+    options: Options = NO_OPTIONS
 
 
 class Claim(Struct, gc=False):
@@ -52,3 +55,5 @@ class Outcome(Struct, gc=False):
     """Until a retry, or until a held job is reviewed."""
     failed: bool = False
     hold: Hold | None = None
+    default_delay: bool = False
+    """The job did not choose this retry's delay, so a store's own back-off will do."""

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 WRAPPERS = frozenset(
-    {"ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper", "Sidekiq::ActiveJob::Wrapper"}
+    {
+        "ActiveJob::QueueAdapters::FaktoryAdapter::JobWrapper",
+        "ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper",
+        "Sidekiq::ActiveJob::Wrapper",
+    }
 )
 _ATTRIBUTES = re.compile(r"cattr(_\d+)?")
 

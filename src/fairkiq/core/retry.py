@@ -8,6 +8,8 @@ import traceback
 import zlib
 from typing import Any
 
+import msgspec
+
 from fairkiq.core import checks
 from fairkiq.core.errors import Discard, ProcessCrashed, Retry
 from fairkiq.core.options import Options
@@ -78,7 +80,9 @@ def judge(
         own_failure and not _is_retried(options, error)
     )
     if not hopeless and _has_retries_left(envelope, options, now):
-        return Outcome(claim, "retry", payload, _delay(options, attempt, error), failed=True)
+        chosen = _chosen_delay(options, attempt, error)
+        delay = default_backoff(min(max(attempt, 1), 100)) if chosen is None else chosen
+        return Outcome(claim, "retry", payload, delay, failed=True, default_delay=chosen is None)
     dropped = own_failure and retry_of(envelope, options) is False
     if dropped or envelope.dead is False or not options.dead:
         return Outcome(claim, failed=True)
@@ -101,7 +105,7 @@ def _is_retried(options: Options, error: BaseException) -> bool:
         return True
 
 
-def _delay(options: Options, attempt: int, error: BaseException) -> float:
+def _chosen_delay(options: Options, attempt: int, error: BaseException) -> float | None:
     if isinstance(error, Retry) and error.delay is not None:
         return error.delay
     try:
@@ -109,7 +113,7 @@ def _delay(options: Options, attempt: int, error: BaseException) -> float:
             return checks.seconds("backoff's result", delay)
     except Exception:
         log.exception("backoff failed, so the default applies")
-    return default_backoff(min(max(attempt, 1), 100))
+    return None
 
 
 def _class_name(error: BaseException) -> str:
@@ -126,3 +130,8 @@ def _backtrace(error: BaseException, limit: Any) -> str:
     ]
     kept = lines[: limit if checks.is_integer(limit) else MAX_FRAMES]
     return base64.b64encode(zlib.compress(encode(kept))).decode()
+
+
+def backtrace_lines(stored: str) -> list[str]:
+    """Innermost first."""
+    return msgspec.json.decode(zlib.decompress(base64.b64decode(stored)), type=list[str])

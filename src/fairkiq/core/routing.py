@@ -36,6 +36,16 @@ class Router:
         tenant = self._tenant(envelope, spec.tenants if spec else self._any_job)
         return Lane(envelope.queue or "default", tenant=tenant)
 
+    def tenant_of(self, payload: bytes) -> str | None:
+        """Unlike `lanes`, it runs no user code."""
+        try:
+            envelope = self._wire.read(payload)
+        except BadPayload:
+            return None
+        if spec := self._jobs.get(envelope.name):
+            spec.signature.arrange(envelope.args, envelope.kwargs)
+        return self._tenant(envelope, spec.tenants if spec else self._any_job)
+
     def _lane(self, payload: bytes, queue: str) -> Lane | None:
         try:
             envelope = self._wire.read(payload)

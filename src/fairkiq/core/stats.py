@@ -1,4 +1,4 @@
-"""The tenant policy's counters."""
+"""Counts that pass between the parts."""
 
 from msgspec import Struct
 
@@ -18,3 +18,12 @@ class PolicyStats(Struct):
     """Those of the errors that will be retried."""
     bypassed: int = 0
     """Jobs with no tenant."""
+
+
+class QueueLoad(Struct):
+    backlog: int = 0
+    """Jobs that wait for a worker. Those below, and those not yet due, are left out."""
+    latency: float = 0.0
+    """Seconds that the oldest of them has waited."""
+    paused: int = 0
+    held: int = 0

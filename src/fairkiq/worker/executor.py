@@ -9,7 +9,7 @@ from fairkiq.core.context import running_job, surrounding_tenant
 from fairkiq.core.errors import ConfigError, UnknownJob
 from fairkiq.core.job import Job
 from fairkiq.core.middleware import Passage
-from fairkiq.core.options import Options
+from fairkiq.core.options import NO_OPTIONS, Options
 from fairkiq.core.outcome import Claim
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.retry import attempt_of, retry_of
@@ -18,8 +18,6 @@ from fairkiq.core.wire import Envelope, epoch_seconds
 
 if TYPE_CHECKING:
     from fairkiq.app import App
-
-_NO_OPTIONS = Options()
 
 
 class Run(Passage):
@@ -51,7 +49,7 @@ class Executor:
         run.started = False
         run.envelope = envelope = self._read(claim.payload)
         run.spec = spec = self._jobs.get(envelope.name)
-        run.options = options = spec.options if spec else _NO_OPTIONS
+        run.options = options = spec.options if spec else NO_OPTIONS
         lane = claim.lane
         run.job = Job(
             self._app,

@@ -16,6 +16,7 @@ from fairkiq.core.wire import Fields
 log = logging.getLogger("fairkiq")
 
 BEATS_A_LEASE = 10
+MAX_PAUSE = 10.0  # Sidekiq and Faktory forget a process after 60 s
 RETRY_PAUSE = 0.25
 UNSERVED_EVERY = 3  # leases
 
@@ -85,7 +86,7 @@ class Heartbeat:
         for profile in profiles:
             await self._warn_if_blocked(profile, lease)
         await self._warn_of_unserved(lease)
-        return lease / BEATS_A_LEASE
+        return min(lease / BEATS_A_LEASE, MAX_PAUSE)
 
     async def _warn_if_blocked(self, profile: Profile, lease: float) -> None:
         silence = time.monotonic() - self._heard_at.get(profile.pid, float("inf"))
@@ -94,10 +95,10 @@ class Heartbeat:
             jobs = sorted(map(_describe, await self._leases.running(profile.identity)))
             log.warning(
                 "Process %d has not turned its event loop for %.0f s. An async job is blocking, "
-                "or a job holds the GIL. Running: %s",
+                "or a job holds the GIL.%s",
                 profile.pid,
                 silence,
-                ", ".join(jobs[:20]) or "no job",
+                f" Running: {', '.join(jobs[:20])}" if jobs else "",
             )
 
     async def _warn_of_unserved(self, lease: float) -> None:

@@ -53,7 +53,7 @@ async def policy_at_work(policy: Engine) -> AsyncIterator[None]:
 class Reviewer:
     """With no policy it releases everything, so removing a policy strands no job."""
 
-    def __init__(self, holds: Holds, policy: Engine | None) -> None:
+    def __init__(self, holds: Holds | None, policy: Engine | None) -> None:
         self._holds = holds
         self.policy = policy
         self._sooner: dict[Group, float] = {}
@@ -62,14 +62,17 @@ class Reviewer:
 
     def review_in(self, key: Group, seconds: float) -> None:
         """Bring the review of these held jobs forward, if there are any."""
-        self._sooner[key] = seconds
+        if self._holds:
+            self._sooner[key] = seconds
 
     async def run(self) -> None:
+        if (holds := self._holds) is None:
+            return await asyncio.Future[None]()  # there is never anything to review
         try:
             while True:
-                groups = await self._due() if len(self._under_way) < REVIEWS_AT_ONCE else []
+                groups = await self._due(holds) if len(self._under_way) < REVIEWS_AT_ONCE else []
                 for key in groups:
-                    self._begin(key)
+                    self._begin(holds, key)
                 if groups:
                     await asyncio.sleep(0)
                 else:
@@ -78,39 +81,41 @@ class Reviewer:
             for task in (tasks := list(self._under_way.values())):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._holds.aclose()
+            await holds.aclose()
 
-    async def _due(self) -> list[Group]:
+    async def _due(self, holds: Holds) -> list[Group]:
         sooner, self._sooner = self._sooner, {}
         try:
-            return await self._holds.due(self.interval, sooner)
+            return await holds.due(self.interval, sooner)
         except StoreError:  # the exchange reports an outage
             return []
 
-    def _begin(self, key: Group) -> None:
+    def _begin(self, holds: Holds, key: Group) -> None:
         """Each group on its own, so that a long review holds up no other tenant."""
         if key in self._under_way:
             self.review_in(key, POLL)  # that review may have missed what made this one due
             return
-        task = self._under_way[key] = asyncio.create_task(self._review(key), name="fairkiq-review")
+        task = self._under_way[key] = asyncio.create_task(
+            self._review(holds, key), name="fairkiq-review"
+        )
         task.add_done_callback(lambda _: self._under_way.pop(key))
 
-    async def _review(self, key: Group) -> None:
+    async def _review(self, holds: Holds, key: Group) -> None:
         with suppress(StoreError):  # its next review is already booked
-            numbers = await self._allowed(key, self.policy) if self.policy else None
+            numbers = await self._allowed(holds, key, self.policy) if self.policy else None
             if numbers is None or numbers:
                 if self.policy:
                     self.policy.cache.forget({key[0]})
-                await self._holds.release(key, numbers)
+                await holds.release(key, numbers)
                 log.info("Released held %s jobs of %r.", key[1], key[0])
 
-    async def _allowed(self, key: Group, policy: Engine) -> list[int] | None:
+    async def _allowed(self, holds: Holds, key: Group, policy: Engine) -> list[int] | None:
         """The numbers of the held jobs to release; None for all of them."""
         # A job that is to be dropped goes back too: dropping is the gate's business.
         dropping = policy.options.on_deny == "drop"
         allowed: list[int] = []
         after = 0
-        while page := await self._holds.page(key, after, PAGE if after else 1):
+        while page := await holds.page(key, after, PAGE if after else 1):
             answers = await asyncio.gather(*(policy.reconsider(key, job) for _, job in page))
             if error := log_first_error(key, answers):
                 self.review_in(key, ASK_AGAIN_AFTER_ERROR)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
-from fairkiq.backends.protocol import Terms
+from fairkiq.backends.protocol import DEAD_MAX_JOBS, DEAD_TIMEOUT, Terms
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.options import Duration
@@ -42,8 +42,8 @@ class Settings(Struct, frozen=True):
     tag: str | None = None
     lease: float = 20.0
     allow_eviction: bool = False
-    dead_max_jobs: int = 10_000
-    dead_timeout: float = 180 * 86_400.0
+    dead_max_jobs: int = DEAD_MAX_JOBS
+    dead_timeout: float = DEAD_TIMEOUT
 
     def terms(self, registered: Mapping[str, QueueSpec]) -> Terms:
         asked = dict(map(_name_and_weight, self.queues))

@@ -40,6 +40,9 @@ class Worker:
         self._timeout = settings.timeout
         self._terms = settings.terms(app.registry.queues)
         self._backend = app.store.backend()
+        served = self._terms.queues.keys()
+        jobs = (job for job in app.registry.jobs.values() if not served.isdisjoint(job.queues))
+        self._backend.vet(self._terms, jobs)
         self._policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
         self._identity = ""
         self._started_at = 0.0
@@ -206,3 +209,6 @@ class Worker:
     async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         # On a thread, since a priority function is the user's and may block.
         return await self._threads.call(self._app.router.lanes, payloads) if payloads else []
+
+    def tenant_of(self, payload: bytes) -> str | None:
+        return self._app.router.tenant_of(payload)

@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink
@@ -9,6 +11,7 @@ from fairkiq.backends.redis.leases import RedisLeases
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.producer import RedisProducer
 from fairkiq.backends.redis.scripts import Scripts
+from fairkiq.core.registry import JobSpec
 
 
 class RedisBackend:
@@ -21,6 +24,9 @@ class RedisBackend:
         self.producer = RedisProducer(self._address, self._pool, self._scripts)
         self.policy_feed = RedisPolicyFeed(self._pool, self._scripts)
         self.controls = RedisControls(self._pool, self._scripts)
+
+    def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
+        """Redis can do everything."""
 
     def holds(self, terms: Terms) -> RedisHolds:
         return RedisHolds(AsyncLink(self._address), self._scripts, terms.queues)

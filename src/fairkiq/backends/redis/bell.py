@@ -7,9 +7,9 @@ worker names the queue in its next exchange, which rings again if work is left.
 import asyncio
 from collections.abc import Callable, Iterable
 
+from fairkiq.backends.patience import MAX_PAUSE
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import Keys
-from fairkiq.backends.redis.patience import MAX_PAUSE
 from fairkiq.backends.redis.scripts import Command
 from fairkiq.core.errors import StoreError
 

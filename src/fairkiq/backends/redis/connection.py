@@ -9,14 +9,11 @@ from redis import exceptions
 
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.scripts import Command
+from fairkiq.backends.replies import ReplyLost
 from fairkiq.core.errors import ConfigError, FairkiqError, StoreError, StoreFull, StoreUnavailable
 
 _FAILURES = (exceptions.RedisError, OSError)
 _NOT_NOW = (exceptions.BusyLoadingError, exceptions.ReadOnlyError, exceptions.MasterDownError)
-
-
-class ReplyLost(StoreUnavailable):
-    """The command may have run."""
 
 
 class Serial:

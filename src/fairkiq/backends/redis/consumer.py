@@ -2,19 +2,18 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
+from fairkiq.backends.identity import new_identity
+from fairkiq.backends.patience import persist
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.backends.redis import rules
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.bell import Bell
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import FORMAT, group_id, parse_lane_id
-from fairkiq.backends.redis.patience import persist
 from fairkiq.backends.redis.preflight import check_format, check_server
 from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.backends.redis.shares import Batch, Shares
@@ -53,8 +52,7 @@ class RedisConsumer:
 
     def _join(self) -> Command:
         """Start afresh, under a name that has never held a lease."""
-        host = os.environ.get("DYNO") or socket.gethostname()
-        self._identity = f"{host}:{os.getpid()}:{os.urandom(6).hex()}"
+        self._identity = new_identity()
         self._held: dict[int, Batch] = {}
         self._shares = Shares(self._terms.queues)
         self._number = self._processed = self._failed = 0
@@ -80,13 +78,13 @@ class RedisConsumer:
             if task.done():
                 task.result()  # a worker that has lost a limb must not run on as if whole
         asked = min(want, MAX_CLAIMS)
-        reply = await persist(self._link, self._request(outcomes, asked))
+        reply = await persist(self._link.run, self._request(outcomes, asked))
         if reply is None:
             log.error(
                 "This worker's lease is gone: it missed its heartbeats, or Redis lost its data. "
                 "It takes a new one. Jobs that are running here may run again elsewhere."
             )
-            await persist(self._link, self._join())
+            await persist(self._link.run, self._join())
             self._listener.wake()
             return []
 

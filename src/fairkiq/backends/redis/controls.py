@@ -1,25 +1,24 @@
 """What an operator reads and changes in Redis."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fairkiq.backends.redis import rules
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.backends.redis.survey import survey
+from fairkiq.core.stats import QueueLoad
 
 SCAN_PAGE = 500
 
 
 class RedisControls:
-    """A scope is (tenant, queue), either of which may be None."""
-
     def __init__(self, pool: Pool, scripts: Scripts) -> None:
         self._run = pool.run
         self._scripts = scripts
         self._keys = scripts.keys
 
     def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
-        """None removes a setting."""
         request = {_scope(tenant, queue): rules.dump(changes)}
         self._run(self._scripts.configure.request(changes=request))
 
@@ -31,8 +30,7 @@ class RedisControls:
         return waiting, held
 
     def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
-        """`matches` picks its payloads out of the schedule and the retry set."""
-        # Those first, so that a job which comes due meanwhile is caught in its lane.
+        # The sets first, so that a job which comes due meanwhile is caught in its lane.
         deleted = sum(
             self._purge_set(key, matches) for key in (self._keys.schedule, self._keys.retry)
         )
@@ -45,6 +43,10 @@ class RedisControls:
     def policy_counts(self) -> dict[str, int]:
         fields = self._run(Command("HGETALL", self._keys.policy))
         return {name.decode(): int(n) for name, n in zip(fields[::2], fields[1::2], strict=True)}
+
+    def loads(self, queues: Collection[str]) -> dict[str, QueueLoad]:
+        loads = survey(self._run, self._scripts)
+        return {queue: loads.get(queue) or QueueLoad() for queue in queues}
 
     def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
         deleted, cursor = 0, b"0"

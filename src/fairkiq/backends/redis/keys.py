@@ -56,6 +56,7 @@ class Keys:
     claims: str = "fairkiq:claims:"
     calm: str = "fairkiq:calm"
     sent: str = "fairkiq:sent:"
+    survey: str = "fairkiq:survey"
     format: str = "fairkiq:format"
 
 

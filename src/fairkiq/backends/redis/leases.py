@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from fairkiq.backends.identity import host_of
 from fairkiq.backends.protocol import Profile
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink
@@ -93,7 +94,7 @@ def _process(profile: Profile) -> dict[str, Any]:
     weights = {queue: 0 if terms.strict else weight for queue, weight in terms.queues.items()}
     mode = "strict" if terms.strict else "weighted"
     info = {
-        "hostname": profile.identity.rsplit(":", 2)[0],
+        "hostname": host_of(profile.identity),
         "pid": profile.pid,
         "identity": profile.identity,
         "tag": terms.tag,

@@ -10,11 +10,12 @@ from operator import attrgetter
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.backends.redis.address import Address
-from fairkiq.backends.redis.connection import AsyncLink, ReplyLost, Serial
+from fairkiq.backends.redis.connection import AsyncLink, Serial
 from fairkiq.backends.redis.keys import lane_id
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Argument, Command, Script, Scripts
-from fairkiq.core.errors import EnqueueUncertain, StoreError
+from fairkiq.backends.replies import ReplyLost, uncertain
+from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Parcel
 
 _destination = attrgetter("lane", "remote", "delay", "at")
@@ -38,7 +39,7 @@ class RedisProducer:
                 try:
                     reply = link.run(command)
                 except StoreError as error:
-                    raise _uncertain(error, parcels) from None
+                    raise uncertain(error, parcels) from None
         finally:
             self._pool.give_back(link)
         return [parcels[int(position)] for position in reply.split()] if reply else []
@@ -65,13 +66,6 @@ def _command(script: Script, serial: Serial, parcels: Sequence[Parcel]) -> Comma
         due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
         args += (lane.queue if remote else lane_id(lane), due, len(payloads), *payloads)
     return script(*args)
-
-
-def _uncertain(error: BaseException, parcels: Sequence[Parcel]) -> EnqueueUncertain:
-    """Once a reply is lost, no later error can tell whether the jobs were stored."""
-    jids = [parcel.jid for parcel in parcels]
-    which = f"job {jids[0]} was" if len(jids) == 1 else f"the {len(jids)} jobs in .jids were"
-    return EnqueueUncertain(f"{error} It is unknown whether {which} stored.", jids)
 
 
 async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
@@ -126,7 +120,7 @@ class _Combiner:
         except Exception as error:
             for parcels, refused in pushes:
                 if not refused.done():
-                    refused.set_exception(_uncertain(error, parcels) if lost else copy(error))
+                    refused.set_exception(uncertain(error, parcels) if lost else copy(error))
             return
         over = {id(everything[int(position)]) for position in reply.split()}
         for parcels, refused in pushes:

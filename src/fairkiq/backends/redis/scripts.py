@@ -63,6 +63,7 @@ class Scripts:
         self.policy_sync = Script("policy_sync", keys)
         self.invalidate = Script("invalidate", keys)
         self.review = Script("review", keys)
+        self.survey = Script("survey", keys)
         self.release = Script("release", keys)
 
 

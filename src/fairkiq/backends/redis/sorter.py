@@ -9,10 +9,10 @@ import logging
 import time
 from contextlib import suppress
 
+from fairkiq.backends.patience import MAX_PAUSE
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import lane_id
-from fairkiq.backends.redis.patience import MAX_PAUSE
 from fairkiq.backends.redis.scripts import Scripts
 from fairkiq.core.errors import BadPayload, StoreError, StoreUnavailable
 from fairkiq.core.wire import Fields

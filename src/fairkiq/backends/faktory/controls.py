@@ -1,0 +1,62 @@
+"""The little that Faktory lets an operator read and change."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from fairkiq.backends.faktory.clock import INFO, Info
+from fairkiq.backends.faktory.dialect import line
+from fairkiq.backends.faktory.features import check_queue, refuse
+from fairkiq.backends.faktory.pool import Pool
+from fairkiq.core.errors import StoreError, StoreUnavailable
+from fairkiq.core.stats import QueueLoad
+
+
+class FaktoryControls:
+    def __init__(self, pool: Pool) -> None:
+        self._run = pool.run
+
+    def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
+        if tenant is not None or queue is None:
+            refuse("tenant controls")
+        check_queue(queue)
+        for setting, value in changes.items():
+            if setting != "paused":
+                refuse(setting)
+            if value and queue not in self._sizes():  # it would say OK and do nothing
+                raise StoreError(f"Faktory cannot pause {queue!r}, which has never had a job.")
+            self._run(line(b"QUEUE PAUSE" if value else b"QUEUE RESUME", queue.encode()))
+
+    def settings(self, tenant: str | None, queue: str | None) -> dict[str, Any]:
+        refuse("queue status" if tenant is None else "tenant controls")
+
+    def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
+        refuse("tenant controls")
+
+    def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
+        refuse("tenant controls")
+
+    def policy_counts(self) -> dict[str, int]:
+        refuse("policy_stats")
+
+    def loads(self, queues: Collection[str]) -> dict[str, QueueLoad]:
+        sizes = self._sizes()
+        return {
+            queue: QueueLoad(sizes[queue], self._latency(queue))
+            if sizes.get(queue)
+            else QueueLoad()
+            for queue in queues
+        }
+
+    def _sizes(self) -> dict[str, int]:
+        return msgspec.json.decode(self._run(INFO), type=Info).faktory.queues
+
+    def _latency(self, queue: str) -> float:
+        try:
+            reply = self._run(line(b"QUEUE LATENCY", queue.encode()))
+        except StoreUnavailable:
+            raise
+        except StoreError:  # before 1.9.2, or the oldest job has no time on it
+            return 0.0
+        return msgspec.json.decode(reply, type=dict[str, float]).get(queue, 0.0)

@@ -1,0 +1,46 @@
+"""Pushes jobs, always with PUSHB: a PUSH would change the server's default `retry`."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+
+from fairkiq.backends.faktory.clock import INFO, Clock, format_time
+from fairkiq.backends.faktory.dialect import line
+from fairkiq.backends.faktory.pool import Pool
+from fairkiq.backends.faktory.translation import to_faktory
+from fairkiq.backends.replies import ReplyLost, uncertain
+from fairkiq.core.errors import StoreError
+from fairkiq.core.outcome import Parcel
+from fairkiq.core.text import show
+
+
+class FaktoryProducer:
+    def __init__(self, pool: Pool, tenant_key: str) -> None:
+        self._pool = pool
+        self._tenant_key = tenant_key
+        self._clock = Clock()
+
+    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        jobs = [to_faktory(parcel, self._tenant_key) for parcel in parcels]
+        for job, parcel in zip(jobs, parcels, strict=True):
+            if parcel.delay:
+                if self._clock.stale:
+                    self._clock.set(self._pool.run(INFO))
+                job.at = self._clock.after(parcel.delay)
+            elif parcel.at is not None:
+                job.at = format_time(parcel.at)
+        try:
+            reply = self._pool.run(line(b"PUSHB", jobs))
+        except ReplyLost as error:  # a resend would store them twice
+            raise uncertain(error, parcels) from None
+        if refused := msgspec.json.decode(reply, type=dict[str, str]):
+            raise StoreError(
+                f"Faktory at {self._pool.name} stored {len(jobs) - len(refused)} of {len(jobs)} "
+                f"jobs. It refused {', '.join(refused)}: {show(next(iter(refused.values())))}."
+            )
+        return []
+
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        # The server takes far longer over a job than a thread does.
+        return await asyncio.to_thread(self.push, parcels)

@@ -1,0 +1,102 @@
+"""What to tell Faktory about an outcome.
+
+It knows only ACK and FAIL, and after a FAIL it picks the delay and the fate itself. Where that is
+what we would do, it gets a FAIL, so that its counters and its UI are right. Anything else is a
+copy of the job and, once that is stored, an ACK.
+"""
+
+import os
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from fairkiq.backends.faktory.clock import Clock
+from fairkiq.backends.faktory.dialect import line
+from fairkiq.backends.faktory.translation import BURY, DROP, Failure, FaktoryJob
+from fairkiq.core.outcome import Outcome
+from fairkiq.core.retry import backtrace_lines
+from fairkiq.core.wire import Fields
+
+MAX_MESSAGE = 1000  # as the server cuts it
+VERDICT = "verdict"
+
+
+class Word(Struct, gc=False):
+    """A command about one reserved job."""
+
+    jid: str
+    command: bytes
+    is_copy: bool = False
+
+
+class _Verdict(Struct):
+    """Rides on a copy that is on its way to the dead set, since only a FAIL leads there.
+
+    The worker that fetches it fails it unrun. That adds to its failures and so spends the
+    verdict: a job that an operator revives does run.
+    """
+
+    failures: int
+    error: dict[str, Any]
+
+
+def ack(jid: str) -> Word:
+    return Word(jid, line(b"ACK", {"jid": jid}))
+
+
+def word_for(job: FaktoryJob, outcome: Outcome, clock: Clock) -> Word:
+    if outcome.move in ("done", "drop"):
+        return ack(job.jid)
+    if outcome.move in ("return", "hold"):
+        return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
+
+    error, queue = _error_and_queue(job, outcome)
+    would_retry = job.failures < job.retries
+    if outcome.move == "dead":
+        if job.retries != DROP and not would_retry:
+            return _fail(job, error)
+        retry = Fields(outcome.claim.payload).get("retry")  # for when it is revived
+        return _copy(job, {VERDICT: _Verdict(job.failures, error), "retry": retry}, retry=BURY)
+    if would_retry and outcome.default_delay and queue == job.queue:
+        return _fail(job, error)
+    first_failed = job.failure.failed_at if job.failure else clock.after(0)
+    failure = Failure(job.failures, max(0, job.retries - job.failures), first_failed, **error)
+    at = clock.after(outcome.delay) if outcome.delay else None
+    return _copy(job, {}, at=at, queue=queue, failure=failure)
+
+
+def verdict_on(job: FaktoryJob, rider: dict[str, Raw]) -> Word | None:
+    """The FAIL for a job that was fetched only to be buried."""
+    try:
+        verdict = msgspec.json.decode(rider.pop(VERDICT), type=_Verdict)
+    except (KeyError, msgspec.DecodeError):
+        return None
+    return _fail(job, verdict.error) if verdict.failures == job.failures else None
+
+
+def _fail(job: FaktoryJob, error: dict[str, Any]) -> Word:
+    return Word(job.jid, line(b"FAIL", {**error, "jid": job.jid}))
+
+
+def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Word:
+    # Under the same jid, our ACK could end the reservation of whoever fetched the copy first.
+    rider: dict[str, Any] = job.rider() or {}
+    base = job.jid.rpartition("-")[0] if "jid" in rider else job.jid
+    changes = {"retry": job.retries, "at": None, **changes}
+    copy = structs.replace(job, jid=f"{base}-{os.urandom(4).hex()}", **changes)
+    copy.carry({"jid": job.jid, **rider, **riding})
+    return Word(job.jid, line(b"PUSHB", [copy]), is_copy=True)
+
+
+def _error_and_queue(job: FaktoryJob, outcome: Outcome) -> tuple[dict[str, Any], str]:
+    if outcome.payload is None:
+        return {"errtype": "BadPayload", "message": "fairkiq cannot read this job."}, job.queue
+    fields = Fields(outcome.payload)
+    backtrace = fields.get("error_backtrace")
+    error = {
+        "errtype": fields.get("error_class"),
+        "message": fields.get("error_message")[:MAX_MESSAGE],
+        "backtrace": backtrace_lines(backtrace) if backtrace else None,
+    }
+    return error, fields.get("queue")

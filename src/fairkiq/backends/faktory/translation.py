@@ -1,0 +1,166 @@
+"""Between our payloads and Faktory's jobs.
+
+Faktory drops the fields that it does not know, passes numbers through a float and sorts keys.
+Whatever would not come back as it went rides in `custom.fairkiq`, as JSON inside a string.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from fairkiq.backends.faktory import features
+from fairkiq.backends.faktory.clock import parse_time
+from fairkiq.core import checks
+from fairkiq.core.errors import ArgumentError
+from fairkiq.core.outcome import Parcel
+from fairkiq.core.retry import DEFAULT_RETRIES
+from fairkiq.core.values import encode
+
+RIDER = "fairkiq"
+MAX_EXACT = 2**53
+MAX_RETRIES = 2**31 - 1
+MIN_JID = 8
+# As Faktory's `retry`: a failure ends the job, or sends it to the dead set.
+DROP, BURY = 0, -1
+
+# Either may also match inside a string, which costs only a closer look or a needless copy.
+_has_long_number = re.compile(rb"[0-9]{16}").search
+_has_whole_float = re.compile(rb"\.0[],}]|[0-9]e[0-9+]").search
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Failure(Struct, omit_defaults=True):
+    retry_count: int = 0
+    remaining: int = 0
+    failed_at: str = ""
+    errtype: str = ""
+    message: str = ""
+    backtrace: list[str] | None = None
+
+
+class FaktoryJob(Struct, omit_defaults=True):
+    jid: str
+    jobtype: str
+    args: Raw
+    queue: str
+    retry: int | None = None
+    """We always state it: the server's default is whatever was last pushed."""
+    custom: dict[str, Raw] | None = None
+    at: str | None = None
+    created_at: str | None = None
+    enqueued_at: str | None = None
+    reserve_for: int | None = None
+    backtrace: int | None = None
+    failure: Failure | None = None
+
+    @property
+    def failures(self) -> int:
+        return self.failure.retry_count + 1 if self.failure else 0
+
+    @property
+    def retries(self) -> int:
+        return DEFAULT_RETRIES if self.retry is None else self.retry
+
+    def rider(self) -> dict[str, Raw] | None:
+        """None if it has none, or if another writer has used that key."""
+        if self.custom and RIDER in self.custom:
+            with suppress(msgspec.DecodeError, RecursionError):
+                return _decode_fields(msgspec.json.decode(self.custom[RIDER], type=str))
+        return None
+
+    def carry(self, rider: dict[str, Any]) -> None:
+        self.custom = {**(self.custom or {}), RIDER: Raw(encode(encode(rider).decode()))}
+
+
+decode_job = msgspec.json.Decoder(FaktoryJob).decode
+
+
+def to_faktory(parcel: Parcel, tenant_key: str) -> FaktoryJob:
+    """Raises for what Faktory would lose. The due time is the caller's to add."""
+    lane = parcel.lane
+    features.check_job(parcel.name, parcel.options, lane.queue, lane.priority)
+    if len(parcel.jid.encode()) < MIN_JID:
+        checks.refuse("job.jid", parcel.jid, f"{MIN_JID} bytes or more, for Faktory")
+
+    rider: dict[str, Any] = _decode_fields(parcel.payload)
+    for name in ("class", "queue", "jid", "created_at", "enqueued_at"):
+        rider.pop(name, None)
+    job = FaktoryJob(parcel.jid, parcel.name, _shown(rider, "args", parcel), lane.queue)
+    job.reserve_for = parcel.options.reserve_for
+
+    retry = msgspec.json.decode(rider["retry"])
+    # A crash counts as a failure there, so DROP would lose a job that we promise to keep.
+    never = DROP if retry is False and parcel.remote else BURY
+    job.retry = DEFAULT_RETRIES if retry is True else min(retry, MAX_RETRIES) or never
+    if encode(_our_retry(job.retry)) == bytes(rider["retry"]):
+        del rider["retry"]
+
+    if exact := rider.get("custom"):
+        job.custom = _decode_fields(_shown(rider, "custom", parcel))
+        if tenant_key in job.custom or RIDER in job.custom:  # the user's own, under our names
+            rider["custom"] = exact
+            rider.setdefault(tenant_key, False)
+    if lane.tenant is not None:
+        job.custom = {tenant_key: rider[tenant_key], **(job.custom or {})}
+    if rider:
+        job.carry(rider)
+    return job
+
+
+def to_payload(job: FaktoryJob, rider: dict[str, Raw] | None, tenant_key: str) -> bytes:
+    payload: dict[str, Any] = {
+        "class": job.jobtype,
+        "args": job.args,
+        "queue": job.queue,
+        "jid": job.jid,
+        "retry": _our_retry(job.retries),
+        "enqueued_at": parse_time(job.enqueued_at or ""),
+    }
+    if job.custom:
+        payload["custom"] = custom = dict(job.custom)
+        if rider is not None:
+            del custom[RIDER]
+        if rider and tenant_key in rider:
+            custom.pop(tenant_key, None)  # it was there for other languages to read
+        elif tenant_key in custom:
+            payload[tenant_key] = custom[tenant_key]
+    if failure := job.failure:
+        payload["retry_count"] = failure.retry_count
+        payload["failed_at"] = parse_time(failure.failed_at)
+    return encode(payload | rider if rider else payload)
+
+
+def _our_retry(theirs: int) -> int | bool:
+    """Every client sends the default unasked, so like Sidekiq's `true` it defers to the job."""
+    return {DEFAULT_RETRIES: True, DROP: False}.get(theirs, max(theirs, 0))
+
+
+def _shown(rider: dict[str, Any], name: str, parcel: Parcel) -> Raw:
+    """What Faktory gets of a field. It stays in the rider too, unless it will come back whole."""
+    exact: Raw = rider[name]
+    data = bytes(exact)
+    if _has_long_number(data):
+        value = msgspec.json.decode(data)
+        if (safe := _with_long_integers_as_text(value)) != value:
+            if parcel.remote:
+                raise ArgumentError(
+                    f"The `{name}` of {parcel.name} has an integer beyond 2**53, which Faktory "
+                    "would round. Pass it as a string."
+                )
+            return Raw(encode(safe))
+    reordered = b"{" in data and _encode_sorted(msgspec.json.decode(data)) != data
+    if not (reordered or _has_whole_float(data)):
+        del rider[name]
+    return exact
+
+
+def _with_long_integers_as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_long_integers_as_text(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_long_integers_as_text(item) for key, item in value.items()}
+    return str(value) if isinstance(value, int) and abs(value) > MAX_EXACT else value
