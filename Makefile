@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench bench-tenants
+.PHONY: demo test lint check bench bench-tenants bench-features bench-faktory
 
 demo: .venv/.installed
 	$(BIN)/fairkiq demo
@@ -23,6 +23,12 @@ bench: .venv/.installed
 bench-tenants: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.tenants
+
+bench-features: .venv/.installed
+	$(BIN)/python -m benchmarks.features
+
+bench-faktory: .venv/.installed
+	$(BIN)/python -m benchmarks.faktory
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,7 +18,7 @@ def noop(number, text, flag):
 
 
 if __name__ == "__main__":
-    with Client(faktory_url=tally.URL) as client:
+    with Client(faktory_url=tally.URL, role="both") as client:
         if sys.argv[1] == "work":
             consumer = Consumer(client, concurrency=int(os.environ["BENCH_SLOTS"]))
             consumer.register("noop", noop)

@@ -1,5 +1,8 @@
 """Background jobs for multi-tenant Python applications."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from fairkiq.app import App
 from fairkiq.client.call import Call
 from fairkiq.client.ref import JobRef
@@ -51,3 +54,14 @@ __all__ = [
     "current_tenant",
     "tenant",
 ]
+
+
+if TYPE_CHECKING:
+    from fairkiq import testing as testing
+else:
+
+    def __getattr__(name: str) -> Any:
+        """`fairkiq.testing` needs no import of its own, and costs nothing until it is used."""
+        if name != "testing":
+            raise AttributeError(f"module 'fairkiq' has no attribute {name!r}")
+        return importlib.import_module("fairkiq.testing")

@@ -24,6 +24,7 @@ from fairkiq.core.routing import Router
 from fairkiq.core.wire import Wire
 from fairkiq.definition import Enqueuer, JobDef
 from fairkiq.discovery import Discovery
+from fairkiq.metrics.metrics import Metrics
 from fairkiq.policy.options import PolicyArguments, policy_options
 from fairkiq.policy.request import PolicyRequest
 
@@ -85,6 +86,7 @@ class App:
 
         self.router = Router(self.registry.jobs, self.wire)
         self.admin = Admin(self.store, self.registry, self.router)
+        self.metrics = Metrics(self)
 
         self._defaults = check_defaults(defaults or {})
         self._discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
@@ -188,12 +190,12 @@ class App:
         from fairkiq.worker.worker import Worker
 
         settings = worker_settings(options, "app.worker()")
-        self._assume("worker")
-        self._discovery.import_all()
+        self.assume("worker")
         return Worker(self, settings)
 
     def close(self) -> None:
         """Close this process's connections. The next enqueue opens new ones."""
+        self.metrics.meter.stop()
         if self.policy:
             self.policy.close()
         self.store.close()
@@ -203,10 +205,18 @@ class App:
         with self._lock:
             self._configuration[role].append(function)
             if self._role == role:
-                self._assume(role)
+                self._configure_for(role)
         return function
 
-    def _assume(self, role: Role) -> None:
+    def assume(self, role: Role) -> None:
+        """Set this process up for a role. An enqueue and a worker do so by themselves."""
+        self._configure_for(role)
+        if role == "worker":
+            self._discovery.import_all()
+        with self._lock:
+            self.metrics.follow_environment()
+
+    def _configure_for(self, role: Role) -> None:
         with self._lock:
             self._role = role
             if self._configuring:
@@ -221,6 +231,8 @@ class App:
                 self._configuring = False
 
     def _producer(self) -> Producer:
-        if self._role is None or self._configuration[self._role]:
-            self._assume(self._role or "client")
+        if self._role is None:
+            self.assume("client")
+        elif self._configuration[self._role]:
+            self._configure_for(self._role)
         return self.store.backend().producer

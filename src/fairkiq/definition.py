@@ -19,7 +19,7 @@ class Enqueuer(Generic[P]):
     def __init__(self, client: Client, spec: JobSpec, overrides: Overrides | None = None) -> None:
         self._client = client
         self._spec = spec
-        self._overrides = overrides or Overrides()
+        self.overrides = overrides or Overrides()
 
     @property
     def name(self) -> str:
@@ -27,22 +27,22 @@ class Enqueuer(Generic[P]):
 
     @property
     def queue(self) -> str:
-        return self._overrides.queue or self._spec.queue
+        return self.overrides.queue or self._spec.queue
 
     def using(self, **options: Unpack[UsingOptions]) -> "Enqueuer[P]":
         """The same job with other options. They never share a call with its arguments."""
-        return Enqueuer(self._client, self._spec, overridden(self._overrides, options))
+        return Enqueuer(self._client, self._spec, overridden(self.overrides, options))
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
         """A call for `app.enqueue_many`, with the arguments and the context as they are now."""
-        return self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+        return self._client.packer.bind(self._spec, self.overrides, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
-        call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+        call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
         return self._client.enqueue((call,), strict=True)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
-        call = self._client.packer.bind(self._spec, self._overrides, args, kwargs)
+        call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
         return (await self._client.aenqueue((call,), strict=True))[0]
 
     def __repr__(self) -> str:

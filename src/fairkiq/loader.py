@@ -8,17 +8,19 @@ from fairkiq.app import App
 from fairkiq.core.errors import ConfigError
 
 
-def load_app(target: str) -> App:
+def load_app(target: str, folder: str | None = None) -> App:
+    """It looks in `folder` first, by default the current one."""
     location, _, name = target.partition(":")
     module_name = os.path.normpath(location.removesuffix(".py")).replace(os.sep, ".")
     if not all(module_name.split(".")):
         raise ConfigError(f"{target!r} is not a module. Write it as in shop.jobs:app.")
-    sys.path.insert(0, os.getcwd())
+    if (folder := folder or os.getcwd()) not in sys.path[:1]:
+        sys.path.insert(0, folder)
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if error.name and f"{module_name}.".startswith(f"{error.name}."):
-            raise ConfigError(f"There is no module {module_name!r} in {os.getcwd()}.") from None
+            raise ConfigError(f"There is no module {module_name!r} in {folder}.") from None
         raise
 
     apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}

@@ -11,16 +11,21 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
+from msgspec import Raw
+from msgspec.json import encode
 
 from fairkiq.backends.protocol import Backend, Profile
 from fairkiq.cli import logs
 from fairkiq.cli.config import Config
 from fairkiq.core.errors import FairkiqError, StoreError
 from fairkiq.loader import load_app
+from fairkiq.metrics.totals import Increase, Summing
 from fairkiq.worker.introspection import log_stacks
 from fairkiq.worker.supervisor import KILL_GRACE, SIGNALS, Report
 from fairkiq.worker.worker import Worker
@@ -30,7 +35,7 @@ log = logging.getLogger("fairkiq")
 
 def command(config: Config) -> list[str]:
     # -P: a user's file must not shadow one of our imports. The loader adds the folder later.
-    return [sys.executable, "-P", "-m", "fairkiq.cli.child", msgspec.json.encode(config).decode()]
+    return [sys.executable, "-P", "-m", "fairkiq.cli.child", encode(config).decode()]
 
 
 class Child:
@@ -40,7 +45,8 @@ class Child:
         self._orphaned = False
         self._loop = _new_loop()
         self._worker: Worker | None = None
-        self._lease: tuple[Backend, str] | None = None
+        self._last_report: tuple[Backend, Profile] | None = None
+        self._increases: deque[Increase] = deque()
 
     def run(self) -> None:
         self._handle_signals()
@@ -51,11 +57,9 @@ class Child:
         if self._config.verbose:
             app.worker_middleware.add(logs.log_each_job)
         backend = app.store.backend()
-
-        def report(profile: Profile) -> None:
-            self._lease = backend, profile.identity
-            with suppress(OSError):
-                self._supervisor.sendall(msgspec.json.encode(Report(backend.url, profile)) + b"\n")
+        if self._config.metrics_port:
+            app.metrics.export_to(Summing(app.metrics, self._increases.append))
+        report = partial(self._report, backend)
 
         gc.freeze()  # what the imports made is here to stay, so no collection need walk it
         asyncio.set_event_loop(self._loop)
@@ -65,16 +69,24 @@ class Child:
             # In a task that a job started, these end the loop. The job gets them when it resumes.
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
+        if self._last_report:
+            self._report(*self._last_report)  # for the metrics of the last jobs
         serving.result()
+
+    def _report(self, backend: Backend, profile: Profile) -> None:
+        self._last_report = backend, profile
+        metrics = [Raw(encode(self._increases.popleft())) for _ in range(len(self._increases))]
+        with suppress(OSError):
+            self._supervisor.sendall(encode(Report(backend.url, profile, metrics)) + b"\n")
 
     def clean_up_if_orphaned(self) -> None:
         """Do what the supervisor would have done once this process had ended."""
         if not self._orphaned:
             return
-        if self._lease:
-            backend, identity = self._lease
+        if self._last_report:
+            backend, profile = self._last_report
             with suppress(StoreError):
-                asyncio.run(backend.leases().release(identity, crashed=False))
+                asyncio.run(backend.leases().release(profile.identity, crashed=False))
         os.killpg(0, signal.SIGKILL)
 
     def _handle_signals(self) -> None:

@@ -18,6 +18,8 @@ class Config(Struct, frozen=True):
     processes: int = 1
     verbose: bool = False
     log_format: str = "text"
+    metrics_port: int | None = None
+    metrics_host: str = "127.0.0.1"
 
 
 _OWN: dict[str, checks.Check] = {
@@ -25,6 +27,8 @@ _OWN: dict[str, checks.Check] = {
     "processes": checks.count,
     "verbose": checks.flag,
     "log_format": checks.one_of("text", "json"),
+    "metrics_port": checks.port,
+    "metrics_host": checks.text,
 }
 _IN_FILE = {name: check for name, check in {**_OWN, **CHECKS}.items() if name != "queues"}
 

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 
 from fairkiq.backends.locate import DEV_URL, url_from_environment
 from fairkiq.backends.redis.embedded import dev_store
-from fairkiq.cli import child, logs
+from fairkiq.cli import logs
 from fairkiq.cli.config import Config
+from fairkiq.cli.supervision import supervisor_for
 from fairkiq.worker.supervisor import Supervisor
 
 try:
@@ -27,16 +28,11 @@ def develop(config: Config) -> int:
     with ExitStack() as stack:
         if url_from_environment() is None:
             os.environ[DEV_URL] = stack.enter_context(dev_store())
-        return asyncio.run(_supervise(config))
+        supervisor = stack.enter_context(supervisor_for(config, watchfiles is not None))
+        return asyncio.run(_supervise(supervisor))
 
 
-async def _supervise(config: Config) -> int:
-    supervisor = Supervisor(
-        child.command(config),
-        config.processes,
-        config.settings.timeout,
-        wait_for_reload=watchfiles is not None,
-    )
+async def _supervise(supervisor: Supervisor) -> int:
     if watchfiles is None:
         log.warning("Reloading is off. It needs the `web` extra: pip install watchfiles")
         return await supervisor.run()

@@ -58,6 +58,8 @@ _WORKER_OPTIONS: list[Callable[[Any], Any]] = [
     _switch("-v", "--verbose", help="Log the start and end of every job."),
     click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]"),
     _switch("--allow-eviction", help="Accept a Redis that may evict jobs."),
+    click.option("--metrics-port", type=int, help="Serve Prometheus metrics on this port."),
+    click.option("--metrics-host", help="The address for that. [default: 127.0.0.1]"),
     click.option(
         "-C",
         "--config",
@@ -82,14 +84,14 @@ def worker(config: Path | None, **flags: Any) -> None:
     """
     import asyncio
 
-    from fairkiq.cli import child, logs
+    from fairkiq.cli import logs
     from fairkiq.cli.config import load
-    from fairkiq.worker.supervisor import Supervisor
+    from fairkiq.cli.supervision import supervisor_for
 
     loaded = load(config, flags)
     logs.configure(loaded.log_format, loaded.verbose)
-    supervisor = Supervisor(child.command(loaded), loaded.processes, loaded.settings.timeout)
-    sys.exit(asyncio.run(supervisor.run()))
+    with supervisor_for(loaded) as supervisor:
+        sys.exit(asyncio.run(supervisor.run()))
 
 
 @main.command()

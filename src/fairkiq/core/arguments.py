@@ -66,6 +66,12 @@ class Signature:
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)
 
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """One form for a call, however its arguments were passed. Defaults are filled in."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
     def has_priority_argument(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether the last argument is a `{"with_priority": n}` that no parameter would take."""
         last = args[-1]

@@ -56,6 +56,12 @@ def count(name: str, value: Any) -> int:
     return int(value)
 
 
+def port(name: str, value: Any) -> int:
+    if not is_integer(value) or not 0 < value < 2**16:
+        refuse(name, value, "a port's number, from 1 to 65535")
+    return int(value)
+
+
 def weight(name: str, value: Any) -> float:
     if not is_number(value) or not 0.001 <= value <= 1_000_000:
         refuse(name, value, "a number from 0.001 to 1,000,000")

@@ -68,13 +68,11 @@ def _name_of(target: Any) -> str:
 
 
 def conventional_queue(job_name: str, app_name: str | None) -> str:
-    queue = _snake_case(job_name.removesuffix("Worker")) or "worker"
-    return checks.queue(
-        "The job's queue", f"{_snake_case(app_name)}-{queue}" if app_name else queue
-    )
+    queue = snake_case(job_name.removesuffix("Worker")) or "worker"
+    return checks.queue("The job's queue", f"{snake_case(app_name)}-{queue}" if app_name else queue)
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name.replace("::", ""))
     return re.sub(r"[^\w.-]+", "_", words).lower()
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
@@ -29,15 +30,24 @@ class Asker:
     def __init__(self, function: Callable[[PolicyRequest], Any], timeout: float) -> None:
         self._function = function
         self._timeout = timeout
-        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._threads = PolicyThreads(timeout)
         self._tasks: set[asyncio.Task[None]] = set()
         self.name: str = getattr(function, "__name__", type(function).__name__)
-        self.worker_loops: list[asyncio.AbstractEventLoop] = []
+        self._worker_loops: list[asyncio.AbstractEventLoop] = []
+
+    @contextmanager
+    def lent_this_loop(self) -> Iterator[None]:
+        """So that a job's thread can wait for an async policy."""
+        self._worker_loops.append(loop := asyncio.get_running_loop())
+        try:
+            yield
+        finally:
+            self._worker_loops.remove(loop)
 
     def check_that_a_thread_may_wait(self) -> None:
         """Refuses even when the decision is cached, so that it fails in a first test."""
-        if self._is_async and (not self.worker_loops or running_loop()):
+        if self.is_async and (not self._worker_loops or running_loop()):
             raise ConfigError(
                 f"The tenant policy {self.name} is async, so enqueue() cannot wait for it here. "
                 "Use `await job.aenqueue(...)`, or make the policy a plain def."
@@ -47,8 +57,8 @@ class Asker:
         """`reply` gets the answer, now or later and on any thread."""
         context, loop = copy_context(), running_loop()
         context.run(_set_scene, request)
-        if self._is_async:
-            home = loop or self.worker_loops[-1]
+        if self.is_async:
+            home = loop or self._worker_loops[-1]
             home.call_soon_threadsafe(self._spawn, request, reply, context=context)
         elif loop:
             call = partial(context.run, self._call, request, reply)

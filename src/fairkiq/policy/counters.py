@@ -1,9 +1,11 @@
 """Counts that are exact under threads, and how much of them the store has been told."""
 
 import threading
+from collections.abc import Iterable
 
 from msgspec import structs
 
+from fairkiq.core.outcome import Outcome
 from fairkiq.core.stats import PolicyStats
 
 
@@ -30,11 +32,14 @@ class Counters:
         with self._lock:
             self._stats.bypassed += jobs
 
-    def ran(self, completed: int, errors: int, retried: int) -> None:
+    def ran(self, outcomes: Iterable[Outcome]) -> None:
+        """Count how allowed runs went."""
+        ran = [outcome for outcome in outcomes if outcome.claim.lane.tenant is not None]
+        failed = [outcome.move for outcome in ran if outcome.failed]
         with self._lock:
-            self._stats.completed += completed
-            self._stats.errors += errors
-            self._stats.retried += retried
+            self._stats.completed += len(ran) - len(failed)
+            self._stats.errors += len(failed)
+            self._stats.retried += failed.count("retry")
 
     def snapshot(self) -> PolicyStats:
         with self._lock:

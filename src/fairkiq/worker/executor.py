@@ -1,7 +1,7 @@
 """Runs one job: decode it, look it up, set the scene, and go through the middleware."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fairkiq.core import crashes
@@ -15,6 +15,7 @@ from fairkiq.core.registry import JobSpec
 from fairkiq.core.retry import attempt_of, retry_of
 from fairkiq.core.text import show
 from fairkiq.core.wire import Envelope, epoch_seconds
+from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -72,7 +73,7 @@ class Executor:
         if function := self._set_scene(run):
             self._call(run, function)
 
-    async def arun(self, run: Run, in_thread: Callable[..., Awaitable[None]]) -> None:
+    async def arun(self, run: Run, in_thread: InThread) -> None:
         """Any job. `in_thread(f, *args)` takes a `def` job to its thread, with the context."""
         if not (function := self._set_scene(run)):
             return
@@ -117,6 +118,7 @@ class Executor:
             return perform
         except BaseException as error:
             run.fail(error)
+            self._app.metrics.meter.count_false_start(job, error)
             return None
 
     def _call(self, run: Run, function: Callable[..., Any]) -> None:

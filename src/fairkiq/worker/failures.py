@@ -10,7 +10,7 @@ from fairkiq.core.hooks import Event, Hook
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import judge
 from fairkiq.worker.executor import Run
-from fairkiq.worker.threads import Threads
+from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("fairkiq")
 
 
-async def follow_up(app: "App", threads: Threads, run: Run, error: BaseException) -> Outcome:
+async def follow_up(app: "App", in_thread: InThread, run: Run, error: BaseException) -> Outcome:
     """Call it in the context of the raise. Hooks come before the store hears, so none is lost."""
     outcome = judge(
         run.claim,
@@ -34,15 +34,15 @@ async def follow_up(app: "App", threads: Threads, run: Run, error: BaseException
         events.append("death")
     for event in events:
         for hook in app.hooks[event]:
-            await call_hook(event, hook, threads, run.job, error)
+            await call_hook(event, hook, in_thread, run.job, error)
     return outcome
 
 
-async def call_hook(event: Event, hook: Hook, threads: Threads | None, *args: object) -> None:
-    """A hook that fails stops nothing. With `threads`, a `def` hook stays off the loop."""
+async def call_hook(event: Event, hook: Hook, in_thread: InThread | None, *args: object) -> None:
+    """A hook that fails stops nothing. With `in_thread`, a `def` hook stays off the loop."""
     try:
-        if threads and not inspect.iscoroutinefunction(hook):
-            result = await threads.call(hook, *args)
+        if in_thread and not inspect.iscoroutinefunction(hook):
+            result = await in_thread(hook, *args)
         else:
             result = hook(*args)
         if inspect.isawaitable(result):

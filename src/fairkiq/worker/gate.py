@@ -52,10 +52,7 @@ class Gate:
                 self._launch(run)
 
     def count(self, outcomes: list[Outcome]) -> None:
-        """Count how allowed runs went."""
-        ran = [outcome for outcome in outcomes if outcome.claim.lane.tenant is not None]
-        failed = [outcome.move for outcome in ran if outcome.failed]
-        self._policy.counters.ran(len(ran) - len(failed), len(failed), failed.count("retry"))
+        self._policy.counters.ran(outcomes)
 
     def _ask(self, key: Group, runs: list[Run]) -> None:
         self._undecided[key] = runs

@@ -39,13 +39,11 @@ async def policy_at_work(policy: Engine) -> AsyncIterator[None]:
             await sync()
             await asyncio.sleep(POLL)
 
-    loop = asyncio.get_running_loop()
-    policy.asker.worker_loops.append(loop)
     syncing = asyncio.create_task(keep_in_sync(), name="fairkiq-policy-sync")
     try:
-        yield
+        with policy.asker.lent_this_loop():
+            yield
     finally:
-        policy.asker.worker_loops.remove(loop)
         syncing.cancel()
         await asyncio.wait([syncing, asyncio.create_task(sync())], timeout=POLL)  # the last counts
 

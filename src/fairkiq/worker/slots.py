@@ -149,7 +149,7 @@ class Slots:
 
     async def _follow_up(self, run: Run, error: BaseException) -> None:
         try:
-            outcome = await follow_up(self._app, self._threads, run, error)
+            outcome = await follow_up(self._app, self._threads.call, run, error)
         except Exception:
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)

@@ -9,7 +9,7 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -31,6 +31,10 @@ class Report(msgspec.Struct):
     url: str
     """Only the app knows its store, and the supervisor does not import the app."""
     profile: Profile
+    metrics: list[msgspec.Raw] = []
+
+
+Observer = Callable[[Backend, Report], object]
 
 
 class _Child:
@@ -65,11 +69,17 @@ class Supervisor:
     """
 
     def __init__(
-        self, command: Sequence[str], processes: int, timeout: float, wait_for_reload: bool = False
+        self,
+        command: Sequence[str],
+        processes: int,
+        timeout: float,
+        observer: Observer | None = None,
+        wait_for_reload: bool = False,
     ) -> None:
         self._command = command
         self._processes = processes
         self._timeout = timeout
+        self._observer = observer
         self._wait_for_reload = wait_for_reload
         self._children: set[_Child] = set()
         self._stores: dict[str, tuple[Backend, Heartbeat, asyncio.Task[None]]] = {}
@@ -137,7 +147,7 @@ class Supervisor:
                 start_new_session=True,
                 env=CHILD_DEFAULTS | os.environ,
             )
-        reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
+        reader, writer = await asyncio.open_connection(sock=ours, limit=2**30)
         child = _Child(process, writer)
         self._children.add(child)
         if self._quiet:
@@ -170,6 +180,8 @@ class Supervisor:
             while True:
                 report = msgspec.json.decode(await reader.readuntil(), type=Report)
                 self._heartbeat_for(report.url).report(report.profile)
+                if self._observer:
+                    self._observer(self._stores[report.url][0], report)
                 child.quiet = report.profile.state == "quiet"
                 if report.profile.state != "starting":
                     child.started = self._ever_started = True

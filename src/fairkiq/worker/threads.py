@@ -3,13 +3,15 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+InThread = Callable[..., Awaitable[Any]]
+"""`await in_thread(function, *args)` runs `def` code off the loop, with the context."""
 _Task = tuple[Context, Callable[[Any], object], Callable[[Any], object], Any]
 
 

@@ -51,6 +51,8 @@ class Worker:
         self._reporting = False
         self._deadline = math.inf
         self._shut_down = False
+        self._claims = 0
+        self._idlers: list[asyncio.Event] = []
         self._started = asyncio.Event()
         self._quiet = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -65,6 +67,13 @@ class Worker:
         self._deadline = min(self._deadline, deadline)
         self._quiet.set()
         self._stopping.set()
+
+    async def idle(self) -> int:
+        """Wait until no job runs here and Redis has none to give. Returns the claims so far."""
+        self._idlers.append(idle := asyncio.Event())
+        self.wake()
+        await idle.wait()
+        return self._claims
 
     def signal(self, name: str) -> None:
         """Act on one of Sidekiq's signals."""
@@ -102,6 +111,7 @@ class Worker:
         self._started_at = time.time()
         self._report = report
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._app.metrics.serving(self._terms.queues))
             self._threads = Threads()
             stack.callback(self._threads.close)
             reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
@@ -146,8 +156,14 @@ class Worker:
         while True:
             self._woken.clear()
             self._reporting = slots.has_outcomes
-            slots.start(await consumer.exchange(slots.take_outcomes(), slots.wanted))
+            waiting = len(self._idlers)  # only an exchange that began after they asked will do
+            slots.start(claims := await consumer.exchange(slots.take_outcomes(), slots.wanted))
+            self._claims += len(claims)
+            del claims  # an idle worker must not keep their payloads alive
             self._reporting = False
+            if waiting and not slots.held:
+                for _ in range(waiting):
+                    self._idlers.pop(0).set()
             await self._woken.wait()
 
     async def _tick(self) -> None:

@@ -48,6 +48,10 @@ class RedisControls:
         loads = survey(self._run, self._scripts)
         return {queue: loads.get(queue) or QueueLoad() for queue in queues}
 
+    def has_due_jobs(self) -> bool:
+        _, due, _ = self._run(self._scripts.peek(1, 1))
+        return bool(due)
+
     def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
         deleted, cursor = 0, b"0"
         while True:

@@ -1,0 +1,52 @@
+"""What each feature costs: no-op jobs with it on, beside plain ones, taking turns."""
+
+import argparse
+import socket
+from collections import defaultdict
+from statistics import median
+
+from benchmarks import peers
+from benchmarks.rig import free_port, rig
+
+JOBS = 300_000
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="*", help="cases to run beside the plain one")
+    options = parser.parse_args()
+
+    with rig() as bench, socket.socket(type=socket.SOCK_DGRAM) as agent:
+        agent.bind(("127.0.0.1", 0))
+        cases = {
+            "plain": ({}, []),
+            "Datadog": ({"DD_DOGSTATSD_URL": f"udp://127.0.0.1:{agent.getsockname()[1]}"}, []),
+            "Prometheus": ({}, ["--metrics-port", str(free_port())]),
+        }
+        chosen = [case for case in cases if case in ("plain", *(options.only or cases))]
+        print(f"{bench.describe()}. Medians of {options.rounds} rounds.\n")
+        rates = defaultdict(list)
+        for case in chosen * options.rounds:
+            env, flags = cases[case]
+            for kind in ("def", "async def"):
+                who = peers.fairkiq(kind, 50)
+                bench.redis.flushall()
+                rates[case, "bulk"].append(bench.measure(who.fill, BENCH_JOBS=JOBS, **env))
+                rates[case, kind].append(bench.measure(who.work + flags, BENCH_JOBS=JOBS, **env))
+            bench.redis.flushall()
+            single = [*who.fill[:-1], "single"]
+            rates[case, "single"].append(bench.measure(single, BENCH_JOBS=JOBS // 10, **env))
+
+    print("| With | Drain, `def` | Drain, `async def` | `enqueue` | `enqueue_many` |")
+    print("|---|--:|--:|--:|--:|")
+    for case in chosen:
+        cells = []
+        for way in ("def", "async def", "single", "bulk"):
+            rate = median(rates[case, way])
+            cells.append(f"{rate:,.0f} ({rate / median(rates['plain', way]):.0%})")
+        print(f"| {case} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""The optional parts, and what to say when one is not installed."""
+
+import importlib.util
+
+from fairkiq.core.errors import ConfigError
+
+# For each extra, its modules and the packages that bring them.
+EXTRAS = {
+    "datadog": {"datadog": "datadog"},
+    "otel": {"opentelemetry": "opentelemetry-api"},
+    "prometheus": {"prometheus_client": "prometheus-client"},
+    "sentry": {"sentry_sdk": "sentry-sdk"},
+}
+
+
+def require(extra: str, purpose: str) -> None:
+    modules = EXTRAS[extra]
+    if missing := [modules[name] for name in modules if importlib.util.find_spec(name) is None]:
+        raise ConfigError(f"{purpose} needs the `{extra}` extra: pip install {' '.join(missing)}")

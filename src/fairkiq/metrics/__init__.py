@@ -1,0 +1,1 @@
+"""One set of measurements, and the services that it goes to. Each loads only when it is on."""

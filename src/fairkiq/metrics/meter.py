@@ -1,0 +1,165 @@
+"""Measures jobs. A layer only leaves a note; a thread adds the notes up and hands them on."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct, field
+
+from fairkiq.core.errors import Discard, UnknownJob
+from fairkiq.core.job import Job
+
+log = logging.getLogger("fairkiq")
+
+INTERVAL = 0.5
+LAST_FLUSH_WITHIN = 0.5
+
+Tags = tuple[tuple[str, str], ...]
+
+
+class Series(NamedTuple):
+    name: str
+    queue: str
+    error: str | None
+    """The class of what the job raised."""
+    tags: Tags
+
+
+class Runs(Struct):
+    """In seconds. A payload that does not say when it was enqueued has no wait."""
+
+    lengths: list[float] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)
+
+
+class Readings(Struct):
+    """What has happened since the last."""
+
+    enqueues: Mapping[Series, int]
+    runs: Mapping[Series, Runs]
+
+
+class Exporter(Protocol):
+    def export(self, readings: Readings) -> None:
+        """Called twice a second, on the meter's thread."""
+
+    def close(self) -> None:
+        """It may be used again."""
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.exporters: list[Exporter] = []
+        self.tag: Callable[[Job], Tags] | None = None
+        self._reset()
+        _meters.add(self)
+
+    def _reset(self) -> None:
+        # Plain tuples in a deque: the cheapest thing that is exact across threads.
+        self._enqueues: deque[tuple[Any, ...]] = deque()
+        self._runs: deque[tuple[tuple[Any, ...], float, float | None]] = deque()
+        self._flushing = threading.Lock()
+        self._starting = threading.Lock()
+        self._ticker: tuple[threading.Thread, threading.Event] | None = None
+        self._failing: set[int] = set()
+
+    def measure_enqueue(self, job: Job) -> Generator[None, Any, None]:
+        if (yield).enqueued:
+            self._enqueues.append((job.name, job.queue, None, self.tag(job) if self.tag else ()))
+            if self._ticker is None:
+                self.start()
+
+    def measure_run(self, job: Job) -> Iterator[None]:
+        wait = job.enqueued_at and time.time() - job.enqueued_at
+        started, error = time.perf_counter(), None
+        try:
+            yield
+        except BaseException as raised:
+            error = None if isinstance(raised, Discard) else type(raised).__name__
+            raise
+        finally:
+            series = (job.name, job.queue, error, self.tag(job) if self.tag else ())
+            self._runs.append((series, time.perf_counter() - started, wait))
+
+    def count_false_start(self, job: Job, error: BaseException) -> None:
+        """For a run that failed before it reached the middleware."""
+        if self.exporters:
+            name = "unknown" if isinstance(error, UnknownJob) else job.name  # it could be anything
+            series = (name, job.queue, type(error).__name__, self.tag(job) if self.tag else ())
+            self._runs.append((series, 0.0, job.enqueued_at and time.time() - job.enqueued_at))
+
+    def start(self) -> None:
+        with self._starting:
+            if self._ticker is None:
+                stop = threading.Event()
+                thread = threading.Thread(
+                    target=self._tick, args=[stop], name="fairkiq-metrics", daemon=True
+                )
+                thread.start()
+                self._ticker = thread, stop
+
+    def stop(self) -> None:
+        """Hand on what is left, unless that takes long. The next measurement starts it again."""
+        with self._starting:
+            ticker, self._ticker = self._ticker, None
+        if ticker:
+            ticker[1].set()
+            ticker[0].join(LAST_FLUSH_WITHIN)
+
+    def _tick(self, stop: threading.Event) -> None:
+        while not stop.wait(INTERVAL):
+            self.flush()
+        self.flush()
+        for exporter in self.exporters:
+            exporter.close()
+
+    def flush(self) -> None:
+        readings = self._read()
+        with self._flushing:
+            for exporter in self.exporters:
+                try:
+                    exporter.export(readings)
+                    self._failing.discard(id(exporter))
+                except Exception:
+                    if id(exporter) not in self._failing:
+                        log.exception("%s cannot export metrics.", type(exporter).__name__)
+                    self._failing.add(id(exporter))
+
+    def _read(self) -> Readings:
+        runs: dict[tuple[Any, ...], Runs] = defaultdict(Runs)
+        with self._flushing:
+            enqueues = Counter(self._enqueues.popleft() for _ in range(len(self._enqueues)))
+            for _ in range(len(self._runs)):
+                series, length, wait = self._runs.popleft()
+                times = runs[series]
+                times.lengths.append(length)
+                if wait is not None:
+                    times.waits.append(wait if wait > 0 else 0.0)  # the producer's clock may lead
+        return Readings(
+            {Series(*series): count for series, count in enqueues.items()},
+            {Series(*series): times for series, times in runs.items()},
+        )
+
+
+_meters: weakref.WeakSet[Meter] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """The child has no thread, and its parent reports what was noted so far."""
+    for meter in _meters:
+        meter._reset()
+
+
+@atexit.register
+def _at_exit() -> None:
+    for meter in list(_meters):
+        meter.stop()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,198 @@
+"""`app.metrics`: turns exporters on, and keeps their layers on the app's chains."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from fairkiq.core import checks
+from fairkiq.core.errors import ConfigError
+from fairkiq.core.extras import require
+from fairkiq.core.job import Job
+from fairkiq.core.middleware import Layer
+from fairkiq.core.stats import QueueLoad
+from fairkiq.core.text import encodable
+from fairkiq.metrics.meter import Exporter, Meter, Tags
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+
+log = logging.getLogger("fairkiq")
+
+DATADOG_VARIABLES = ("DD_DOGSTATSD_URL", "DD_AGENT_HOST", "DATADOG_HOST")
+_is_tag_name = re.compile(r"(?!(name|queue|status|error|le)$)[a-z][a-z0-9_]*").fullmatch
+
+
+class Metrics:
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self.meter = Meter()
+        self._on: set[str] = set()
+        self._worker_layers: list[Layer] = []
+        self._serving: list[Collection[str]] = []
+        self._warned = False
+        self.tenant_tag = False
+
+    def configure(
+        self, *, tenant_tag: bool = False, tags: Callable[[Job], Mapping[str, object]] | None = None
+    ) -> None:
+        """Tag measurements with the job's tenant, or with what a function of the job gives.
+
+        Each combination of values is a series of its own, to store and to pay for.
+        """
+        self.tenant_tag = checks.flag("tenant_tag", tenant_tag)
+        if tags is not None:
+            checks.plain_function("tags", tags, "job")
+
+        def tag(job: Job) -> Tags:
+            tenant = (("tenant", job.tenant),) if tenant_tag and job.tenant else ()
+            return (*tenant, *self._users_tags(tags, job)) if tags else tenant
+
+        self.meter.tag = tag if tenant_tag or tags else None
+
+    def datadog(
+        self,
+        enabled: bool = True,
+        *,
+        prefix: str = "sidekiq",
+        tags: Sequence[str] = (),
+        skip_tags: Sequence[str] = (),
+        client: Any = None,
+    ) -> None:
+        """Send to DogStatsD. It is on by itself where the agent's address is in the environment.
+
+        `client` is a `datadog.DogStatsd` of your own.
+        """
+        self._check_first("datadog")
+        if checks.flag("enabled", enabled):
+            require("datadog", "Datadog")
+            from fairkiq.metrics.datadog import Datadog
+
+            self.export_to(Datadog(self, self._app.name, prefix, tags, skip_tags, client))
+        self._on.add("datadog")
+
+    def prometheus(self, registry: Any = None) -> None:
+        """Add this process's metrics to a `prometheus_client` registry, by default the global one.
+
+        `fairkiq worker --metrics-port` needs no such call.
+        """
+        self._check_first("prometheus")
+        require("prometheus", "Prometheus")
+        from fairkiq.metrics.prometheus import register
+
+        self.export_to(register(self, registry))
+        self._on.add("prometheus")
+
+    def opentelemetry(self, tracer_provider: Any = None, *, same_trace: bool = False) -> None:
+        """A span for each enqueue, and for each run one that links to it.
+
+        With `same_trace` the run is also its child, which suits jobs that start at once.
+        """
+        self._check_first("opentelemetry")
+        require("otel", "OpenTelemetry")
+        from fairkiq.metrics.tracing import Tracing
+
+        tracing = Tracing(self, tracer_provider, checks.flag("same_trace", same_trace))
+        self._app.client_middleware.prepend(tracing.trace_enqueue)
+        self._worker_layers.append(tracing.trace_run)
+        self._on.add("opentelemetry")
+
+    def sentry(self, *, arguments: bool = False) -> None:
+        """Report each failed attempt, with its job and tenant. Call `sentry_sdk.init` as usual.
+
+        `arguments` sends those too, and the local variables that would give them away.
+        """
+        self._check_first("sentry")
+        require("sentry", "Sentry")
+        from fairkiq.metrics.sentry import install
+
+        self._worker_layers.append(install(self._app, checks.flag("arguments", arguments)))
+        self._on.add("sentry")
+
+    def _check_first(self, name: str) -> None:
+        if name in self._on:
+            raise ConfigError(
+                f"app.metrics.{name}() has been settled already. Call it once, before the first "
+                "enqueue and before a worker starts."
+            )
+
+    def _users_tags(self, function: Callable[[Job], Mapping[str, object]], job: Job) -> Tags:
+        try:
+            tags = tuple((name, encodable(str(value))) for name, value in function(job).items())
+            for name, _ in tags:
+                if not _is_tag_name(name):
+                    checks.refuse("A tag's name", name, "in snake case, and not one of ours")
+        except Exception:  # no job fails over its metrics
+            if not self._warned:
+                log.exception("The tags function failed, so jobs go without its tags.")
+            self._warned = True
+            return ()
+        return tags
+
+    # What the app, its workers and the exporters use.
+
+    def export_to(self, exporter: Exporter) -> None:
+        if not self.meter.exporters:
+            self._app.client_middleware.prepend(self.meter.measure_enqueue)
+            self._worker_layers.insert(0, self.meter.measure_run)
+        self.meter.exporters.append(exporter)
+
+    def follow_environment(self) -> None:
+        """Such a variable is often set for a whole cluster, so nothing here may stop a program."""
+        if "datadog" not in self._on and any(map(os.environ.get, DATADOG_VARIABLES)):
+            try:
+                self.datadog()
+            except ConfigError as error:
+                self._on.add("datadog")
+                log.warning("No metrics are sent. %s", error)
+
+    def attach(self) -> None:
+        """Put our worker layers outside all the plain ones, which only async layers may be."""
+        chain = self._app.worker_middleware
+        for layer in self._worker_layers:
+            chain.remove(layer)
+        outer, _ = chain.split()
+        for layer in reversed(self._worker_layers):
+            chain.insert_after(outer[-1], layer) if outer else chain.prepend(layer)
+
+    @contextmanager
+    def serving(self, queues: Collection[str]) -> Iterator[None]:
+        """Around a worker's life."""
+        self.attach()
+        self._serving.append(queues)
+        if self.meter.exporters:
+            self.meter.start()
+        try:
+            yield
+        finally:
+            self._serving.remove(queues)
+            if not self._serving:
+                self.meter.stop()
+
+    def loads(self) -> dict[str, QueueLoad]:
+        """Of the queues that this process serves."""
+        queues = {queue for served in list(self._serving) for queue in served}
+        return self._app.store.backend().controls.loads(queues) if queues else {}
+
+    def policy_counts(self) -> dict[str, int]:
+        policy = self._app.policy
+        return structs.asdict(policy.counters.snapshot()) if policy else {}
+
+
+class PolicyNews:
+    """How far the policy's counters have risen since one exporter last asked."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._counts = metrics.policy_counts
+        self._pid = os.getpid()
+        self._told: dict[str, int] = {}
+
+    def take(self) -> dict[str, int]:
+        if self._pid != os.getpid():  # a forked child counts from zero
+            self._pid, self._told = os.getpid(), {}
+        told, self._told = self._told, self._counts()
+        return {name: count - told.get(name, 0) for name, count in self._told.items()}

@@ -1,0 +1,110 @@
+"""Totals and queue loads, as Prometheus reads them."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import prometheus_client
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from fairkiq.core.errors import StoreError
+from fairkiq.core.stats import QueueLoad
+from fairkiq.metrics.meter import Series
+from fairkiq.metrics.metrics import Metrics
+from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
+
+log = logging.getLogger("fairkiq")
+
+BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
+GAUGES = {
+    "backlog": ("backlog", "Jobs that wait for a worker. Paused, held and future ones do not."),
+    "latency": ("latency_seconds", "How long the oldest job of the backlog has waited."),
+    "paused": ("paused_jobs", "Jobs that wait behind a pause."),
+    "held": ("held_jobs", "Jobs that the tenant policy holds."),
+}
+
+
+class Scrape(Collector):
+    """`prepare` is called before each, and `loads` asks the store."""
+
+    def __init__(
+        self,
+        loads: Callable[[], Mapping[str, QueueLoad]],
+        prepare: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._loads = loads
+        self._prepare = prepare
+        self._totals = Totals()
+        self._lock = threading.Lock()
+
+    def add(self, increase: Increase) -> None:
+        with self._lock:
+            self._totals.add(increase)
+
+    def describe(self) -> list[Metric]:
+        return list(self._of_jobs())  # or registering would ask the store
+
+    def collect(self) -> list[Metric]:
+        self._prepare()
+        with self._lock:
+            of_jobs = list(self._of_jobs())
+        return [*of_jobs, *self._of_queues()]
+
+    def _of_jobs(self) -> Iterator[Metric]:
+        totals = self._totals
+        enqueued = Metric("fairkiq_jobs_enqueued", "Jobs that were stored.", "counter")
+        for series, count in totals.enqueues.items():
+            enqueued.add_sample(f"{enqueued.name}_total", _labels(series), count)
+        runs = Metric("fairkiq_jobs", "Attempts that have ended.", "counter")
+        for series, count in totals.runs.items():
+            outcome = (
+                {"status": "error", "error": series.error} if series.error else {"status": "ok"}
+            )
+            runs.add_sample(f"{runs.name}_total", _labels(series) | outcome, count)
+        yield from (enqueued, runs)
+        yield _histograms("fairkiq_job_duration_seconds", "How long attempts ran.", totals.lengths)
+        yield _histograms("fairkiq_job_wait_seconds", "How long they had waited.", totals.waits)
+        for name, count in totals.policy.items():
+            counter = Metric(f"fairkiq_policy_{name}", "A tenant policy counter.", "counter")
+            counter.add_sample(f"{counter.name}_total", {}, count)
+            yield counter
+
+    def _of_queues(self) -> Iterator[Metric]:
+        try:
+            loads, is_up = self._loads(), 1
+        except StoreError as error:
+            log.warning("The queues cannot be measured. %s", error)
+            # No figure at all, since a zero would scale the fleet down.
+            loads, is_up = {}, 0
+        if loads or not is_up:
+            up = Metric("fairkiq_store_up", "Whether the store answered this scrape.", "gauge")
+            up.add_sample(up.name, {}, is_up)
+            yield up
+        for attribute, (name, meaning) in GAUGES.items():
+            gauge = Metric(f"fairkiq_queue_{name}", meaning, "gauge")
+            for queue, load in sorted(loads.items()):
+                gauge.add_sample(gauge.name, {"queue": queue}, getattr(load, attribute))
+            yield gauge
+
+
+def register(metrics: Metrics, registry: Any) -> Summing:
+    scrape = Scrape(metrics.loads, prepare=metrics.meter.flush)
+    (registry or prometheus_client.REGISTRY).register(scrape)
+    return Summing(metrics, scrape.add)
+
+
+def _labels(series: Series) -> dict[str, str]:
+    return {"name": series.name, "queue": series.queue, **dict(series.tags)}  # `job` is taken
+
+
+def _histograms(name: str, meaning: str, histograms: Mapping[Series, Histogram]) -> Metric:
+    metric = Metric(name, meaning, "histogram")
+    for series, histogram in histograms.items():
+        labels = _labels(series)
+        for bound, count in zip(BOUNDS, histogram.at_most, strict=True):
+            metric.add_sample(f"{name}_bucket", labels | {"le": bound}, count)
+        metric.add_sample(f"{name}_count", labels, histogram.at_most[-1])
+        metric.add_sample(f"{name}_sum", labels, histogram.seconds)
+    return metric

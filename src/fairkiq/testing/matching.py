@@ -1,0 +1,75 @@
+"""Whether a recorded job is the one that a test expects, and how to show both."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from fairkiq.client.call import Call
+from fairkiq.core.job import Job
+from fairkiq.core.options import Overrides
+from fairkiq.core.text import printable
+from fairkiq.definition import Enqueuer
+
+MAX_LISTED = 30
+MAX_VALUE = 500
+
+
+class Expectation:
+    def __init__(self, wanted: Call | Enqueuer[...] | str) -> None:
+        self._call: tuple[Call, Job] | None = None
+        if isinstance(wanted, Call):
+            self._name, overrides = wanted.spec.name, wanted.overrides
+            wanted.packer.unpack(wanted, job := wanted.packer.job(wanted))
+            self._call = wanted, job
+        elif isinstance(wanted, str):
+            self._name, overrides = wanted, Overrides()
+        else:
+            self._name, overrides = wanted.name, wanted.overrides
+        given = structs.asdict(overrides)
+        self._options = {name: value for name, value in given.items() if value is not None}
+
+    def fits(self, job: Job) -> bool:
+        for name, value in self._options.items():
+            found = getattr(job, name)
+            if name == "custom":  # middleware adds keys of its own
+                found = {key: found[key] for key in value if key in found}
+            if found != value:
+                return False
+        if self._call is None:
+            return True
+        call, wanted = self._call
+        by_name = call.spec.signature.by_name
+        return by_name(job.args, job.kwargs) == by_name(wanted.args, wanted.kwargs)
+
+    def __str__(self) -> str:
+        what = _as_a_call(self._call[1]) if self._call else self._name
+        return f"{what} with {_pairs(self._options)}" if self._options else what
+
+
+def listing(jobs: Sequence[Job]) -> str:
+    lines = [_describe(job) for job in jobs[:MAX_LISTED]]
+    if len(jobs) > MAX_LISTED:
+        lines.append(f"and {len(jobs) - MAX_LISTED:,} more")
+    return "".join(f"\n  {printable(line)}" for line in lines) or " nothing"
+
+
+def _describe(job: Job) -> str:
+    options = {name: getattr(job, name) for name in Overrides.__struct_fields__}
+    stated = {name: value for name, value in options.items() if name != "retry" and value}
+    retry = {} if job.retry is True else {"retry": job.retry}
+    return f"{_as_a_call(job)} with {_pairs(stated | retry)}"
+
+
+def _as_a_call(job: Job) -> str:
+    arguments = [*map(_show, job.args), _pairs(job.kwargs)]
+    return f"{job.name}({', '.join(filter(None, arguments))})"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_show(value)}" for name, value in values.items())
+
+
+def _show(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= MAX_VALUE else f"{text[:MAX_VALUE]}..."
