@@ -3,14 +3,15 @@
 import asyncio
 import select
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from fairkiq.backends.faktory import dialect
 from fairkiq.backends.faktory.address import Address
 from fairkiq.backends.faktory.dialect import HungUp, Reply
 
 CHUNK = 1 << 16
+
+Hear = Callable[[Reply], object]
 
 
 class Link:
@@ -65,7 +66,7 @@ class Link:
 
 
 class AsyncLink:
-    """One connection of a worker, for one task at a time. It can have many commands under way."""
+    """One connection of a worker, for one task at a time."""
 
     def __init__(self, address: Address, worker: tuple[str, int, str]) -> None:
         self._address = address
@@ -73,21 +74,24 @@ class AsyncLink:
         self._stream: _Stream | None = None
 
     async def run(self, command: bytes) -> Reply:
-        await self.send(command)
-        return await self.read()
+        replies: list[Reply] = []
+        await self.run_many([command], replies.append)
+        return replies[0]
 
-    async def send(self, commands: bytes) -> None:
-        if self._stream is None or self._stream.failure:
-            with self._translating(sent=False):
+    async def run_many(self, commands: Sequence[bytes], hear: Hear) -> None:
+        """Send them in one write. `hear` gets each reply as it comes."""
+        sent = False
+        try:
+            if self._stream is None or self._stream.failure:
                 await self._connect()
-        assert self._stream
-        self._stream.transport.write(commands)
-
-    async def read(self) -> Reply:
-        """The reply to the oldest command that has had none."""
-        assert self._stream
-        with self._translating(sent=True):
-            return await self._stream.read(self._address.timeout + dialect.FETCH_WAITS)
+            assert self._stream
+            sent = True
+            await self._stream.ask(commands, hear, self._address.timeout + dialect.FETCH_WAITS)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, dialect.FAILURES):
+                raise dialect.translate(error, self._address, sent) from None
+            raise
 
     async def _connect(self) -> None:
         self.close()
@@ -97,19 +101,11 @@ class AsyncLink:
                 _Stream, address.host, address.port, ssl=address.tls
             )
         self._stream = stream
-        greeting = await stream.read(address.timeout)
-        stream.transport.write(dialect.hello(greeting, address, self._worker))
-        dialect.check_welcome(await stream.read(address.timeout), address)
-
-    @contextmanager
-    def _translating(self, sent: bool) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.close()
-            if isinstance(error, dialect.FAILURES):
-                raise dialect.translate(error, self._address, sent) from None
-            raise
+        replies: list[Reply] = []
+        await stream.ask([b""], replies.append, address.timeout)  # the server speaks first
+        hello = dialect.hello(replies.pop(), address, self._worker)
+        await stream.ask([hello], replies.append, address.timeout)
+        dialect.check_welcome(replies.pop(), address)
 
     def close(self) -> None:
         if self._stream:
@@ -118,40 +114,52 @@ class AsyncLink:
 
 
 class _Stream(asyncio.Protocol):
+    """Replies come in several pieces, so its task is woken only when all of them are in."""
+
     def __init__(self) -> None:
         self._reader = dialect.new_reader()
         self._loop = asyncio.get_running_loop()
-        self._waiter: asyncio.Future[bool] | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._owed = 0
         self.failure: Exception | None = None
+
+    async def ask(self, commands: Sequence[bytes], hear: Hear, timeout: float) -> None:
+        self._owed, self._hear = len(commands), hear
+        if not self.failure:
+            self.transport.write(b"".join(commands))
+        self.data_received(b"")  # the greeting may be here already
+        # Two halves: after a job has blocked the loop, the timer can fire ahead of the reply that
+        # came meanwhile, and giving up on that reply would strand its job.
+        silences = 0
+        while owed := self._owed:
+            if self.failure or silences == 2:
+                raise self.failure or TimeoutError
+            self._waiter = self._loop.create_future()
+            timer = self._loop.call_later(timeout / 2, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+            silences = silences + 1 if self._owed == owed else 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport: asyncio.Transport = transport  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
-        self._reader.feed(data)
-        self._wake(True)
+        try:
+            self._reader.feed(data)
+            while self._owed and (reply := self._reader.gets()) is not False:
+                self._hear(dialect.checked(reply))
+                self._owed -= 1
+        except Exception as error:
+            self.failure = error
+        if self.failure or not self._owed:
+            self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.failure = error or HungUp()
-        self._wake(True)
+        self.failure = self.failure or error or HungUp()
+        self._wake()
 
-    def _wake(self, in_time: bool) -> None:
+    def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
-            self._waiter.set_result(in_time)
-
-    async def read(self, timeout: float) -> Reply:
-        # Two halves: after a job has blocked the loop, the timer can fire ahead of the reply that
-        # came meanwhile, and giving up on that reply would strand its job.
-        silences = 0
-        while (reply := self._reader.gets()) is False:
-            if self.failure:
-                raise self.failure
-            if silences == 2:
-                raise TimeoutError
-            self._waiter = self._loop.create_future()
-            timer = self._loop.call_later(timeout / 2, self._wake, False)
-            try:
-                silences = 0 if await self._waiter else silences + 1
-            finally:
-                timer.cancel()
-        return dialect.checked(reply)
+            self._waiter.set_result(None)

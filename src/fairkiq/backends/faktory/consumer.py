@@ -7,6 +7,7 @@ of its own, at most one for each free slot, and takes along what there is to rep
 import asyncio
 import logging
 import os
+from collections import deque
 from collections.abc import Sequence
 from time import monotonic
 
@@ -28,7 +29,7 @@ from fairkiq.core.outcome import Claim, Lane, Outcome
 
 log = logging.getLogger("fairkiq")
 
-MAX_FETCHES = 16  # at once. The server takes 2,000 connections in all
+MAX_FETCHES = 40  # at once. The server takes 2,000 connections in all
 CLOSE_WITHIN = FETCH_WAITS + 0.75
 
 
@@ -121,19 +122,20 @@ class FaktoryConsumer:
 
     async def _errand(self, words: list[Word], order: Sequence[str]) -> None:
         link = self._idle.pop() if self._idle else AsyncLink(self._address, self._worker)
-        heard, queue = 0, None
+        unheard, fetched, queue = deque(words), list[Reply](), None
+
+        def hear(reply: Reply) -> None:
+            self._hear(unheard.popleft(), reply) if unheard else fetched.append(reply)
+
         try:
             if self._clock.stale:
                 await self._set_clock(link)
             commands = [word.command for word in words]
             if order:
                 commands.append(line(b"FETCH", " ".join(order).encode()))
-            await link.send(b"".join(commands))
-            for word in words:
-                self._hear(word, await link.read())
-                heard += 1
+            await link.run_many(commands, hear)
             if order:
-                queue = self._receive(await link.read())
+                queue = self._receive(fetched[0])
             self._outage.end()
         except StoreError as error:
             self._width = 1
@@ -143,7 +145,7 @@ class FaktoryConsumer:
         finally:
             self._idle.append(link)
             self._errands.remove(asyncio.current_task())  # type: ignore[arg-type]
-            self._unsaid[:0] = words[heard:]
+            self._unsaid[:0] = unheard
             if order:
                 self._fetching -= 1
                 self._turns.fetched(order, queue, monotonic())
