@@ -177,7 +177,8 @@ async def test_outcomes_whose_replies_are_lost_are_sent_again(server, make_app):
         fail.enqueue()
         async with app.worker(concurrency=1):
             await until(lambda: lost and lost[0] and not server.claimed())
-    assert server.size("schedule") >= 1
+    server.make_due("schedule")
+    assert len({server.fetch("fail")["jid"] for _ in range(2)}) == 2  # no reservation is shared
 
 
 async def test_a_forked_child_has_connections_of_its_own(app, server):
@@ -268,6 +269,57 @@ def test_a_killed_workers_job_comes_back_when_its_reservation_expires(
     assert fleet.noted("done")[0]["attempt"] == 2
 
 
+async def test_unfinished_jobs_go_back_before_the_shutdown_hooks(app, server):
+    started, found = asyncio.Event(), []
+    app.on("shutdown")(lambda: found.append((server.claimed(), server.waiting())))
+
+    @app.job
+    async def slow():
+        started.set()
+        await asyncio.Event().wait()
+
+    slow.enqueue()
+    async with app.worker(timeout=0):
+        await started.wait()
+    assert found == [(0, 1)]
+
+
+async def test_a_stop_during_an_outage_uses_its_whole_timeout(
+    double, make_app, monkeypatch, caplog
+):
+    monkeypatch.setattr("fairkiq.backends.faktory.consumer.LAST_FETCH", 0)
+    app = make_app(url=double.url)
+
+    @app.job
+    def work():
+        double.stop()
+        loop.call_soon_threadsafe(worker.stop)
+
+    loop = asyncio.get_running_loop()
+    async with app.worker(concurrency=1, timeout=600) as worker:
+        work.enqueue()
+        await until(lambda: "Trying again" in caplog.text)
+        double.start()
+    assert double.claimed() == 0
+
+
+async def test_a_job_that_outlasts_its_reservation_is_named_and_not_doubled(
+    double, make_app, steady_clock, caplog
+):
+    app = make_app(url=double.url)
+
+    @app.job(reserve_for=60, backoff=3600)
+    def slow():
+        steady_clock.now += 76
+        double.double.advance(76)
+        raise ValueError
+
+    slow.enqueue()
+    async with app.worker():
+        await until(lambda: "outlasted its reservation of 60 s" in caplog.text)
+    assert (double.size("retry"), double.size("schedule")) == (1, 0)
+
+
 # Failures
 
 
@@ -306,7 +358,8 @@ async def test_a_job_buried_early_runs_when_it_is_revived(app, server):
 
 async def test_a_job_that_cannot_be_read_is_dead_and_intact(app, server):
     _, seen = recorder(app)
-    server.push("note", 1, queue="note", custom={"fairkiq": '{"args":7,"verdict":[]}'})
+    rider = '{"on":"12345678","args":7,"verdict":[]}'
+    server.push("note", 1, queue="note", jid="12345678", custom={"fairkiq": rider})
     server.push("note", 2, queue="note", custom={"fairkiq": "not ours"})
     async with app.worker():
         await until(lambda: seen and server.size("dead"))
@@ -375,6 +428,16 @@ async def test_another_clients_custom_names_the_tenant_and_stays(server, make_ap
     assert seen == [(1, "7", {"org": 7}, 0), (2, None, {}, 3), (3, None, {}, False)]
 
 
+async def test_a_rider_that_another_client_passes_on_is_not_believed(app, server):
+    _, seen = recorder(app)
+    app.remote("Parent", reserve_for=7200).using(tenant="acme").enqueue({"z": 1, "a": 2.0}, key=1)
+    parent = server.fetch("default")
+    server.push("note", "child", queue="note", custom=parent["custom"])
+    async with app.worker():
+        await until(lambda: seen)
+    assert (seen, parent["reserve_for"]) == ([("child",)], 7200)
+
+
 JSON = st.recursive(
     st.none()
     | st.booleans()
@@ -390,7 +453,7 @@ JSON = st.recursive(
 def test_any_value_comes_back_as_it_went(value, custom):
     app = App(jobs=[])
     call = app.job(name="echo")(lambda first, value: None).using(custom=custom).bind(0, value)
-    parcel = call.packer.parcel(call, call.packer.job(call))
+    parcel = call.packer.parcel(call, call.packer.job(call, "0" * 24))
     stored = read_job(json.loads(encode(translation.to_faktory(parcel, "tenant_id"))))
     job = translation.decode_job(json.dumps(stored))
     envelope = app.wire.read(translation.to_payload(job, job.rider(), "tenant_id"))
@@ -404,6 +467,9 @@ def test_any_value_comes_back_as_it_went(value, custom):
 @pytest.mark.parametrize(
     "options",
     [
+        {"unique": True},
+        {"debounce": 5},
+        {"track": 60},
         {"priority": 5},
         {"priority": lambda: 0},
         {"limit": Limit(running=1)},
@@ -430,6 +496,11 @@ def test_the_rest_is_refused_by_name(double, make_app):
         ("priority", lambda: note.using(priority=1).enqueue()),
         ("dead_max_jobs", lambda: app.worker(dead_max_jobs=5)),
         ("dead_timeout", lambda: app.worker(dead_timeout=5)),
+        ("batch", lambda: app.batch().__enter__()),
+        ("track", app.ref("12345678").status),
+        ("cron", app.admin.cron.list),
+        ("cron", lambda: (app.cron("@daily", note.bind()), app.worker())),
+        ("timeout on a def job", lambda: (app.job(name="slow", timeout=1)(print), app.worker())),
         ("invalidate", policy.invalidate),
         ("policy_stats", app.admin.policy_stats),
         ("limit", lambda: queue.configure(limit=Limit(running=1))),

@@ -323,7 +323,7 @@ def test_max_backlog_can_be_narrowed_and_survives_a_lost_reply(make_app, proxy, 
     app = make_app(url=proxy.url)
     work = app.job(name="work")(lambda tenant_id: None)
     app.admin.tenant("A").configure(max_backlog=1, queue="work")
-    lost = proxy.lose_replies(1, b" 1\r\n")
+    lost = proxy.lose_replies(1, b"=backlog")
     refs = app.enqueue_many([work.bind("A"), work.bind("A"), work.using(queue="other").bind("A")])
     assert (len(lost), [ref.enqueued for ref in refs]) == (1, [True, False, True])
     assert len(store.take_waiting()) == 2

@@ -19,6 +19,8 @@ from support.waiting import drain, until, wait_for
 from fairkiq import ConfigError, Discard
 from fairkiq.core.outcome import Lane
 from fairkiq.core.stats import QueueLoad
+from fairkiq.metrics.prometheus import Scrape
+from fairkiq.testing import fake
 
 
 @pytest.fixture
@@ -343,3 +345,39 @@ def test_no_extra_is_loaded_until_it_is_on():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     extras = {"datadog", "prometheus_client", "opentelemetry", "sentry_sdk", "fairkiq.testing"}
     assert extras.isdisjoint(loaded)
+
+
+async def test_what_an_async_layer_raises_is_counted(app, store, agent):
+    @app.worker_middleware.add
+    async def transaction(job):
+        if job.args == ["before"]:
+            raise KeyError
+        yield
+        raise ValueError
+
+    hard = define(app)
+    app.enqueue_many([hard.bind("before"), hard.bind("after")])
+    await drain(app, store)
+    await until(lambda: agent.total("sidekiq.job") == 2)
+    assert [agent.total("sidekiq.job", f"error:{name}") for name in ("key", "value")] == [1, 1]
+
+
+async def test_a_call_replaces_what_the_environment_turned_on(app, store, agent):
+    hard = define(app)
+    with fake(app):
+        hard.enqueue("a test's")
+    assert not app.metrics.meter.exporters
+    app.metrics.follow_environment()
+    app.configure_worker(lambda: app.metrics.datadog(prefix="own"))
+    hard.enqueue("ok")
+    await drain(app, store)
+    await until(lambda: agent.total("own.job") == 1)
+    assert (agent.total("sidekiq.job_enqueued"), agent.total("sidekiq.job")) == (1, 0)
+
+
+def test_a_store_that_hangs_does_not_hold_up_a_scrape(monkeypatch):
+    monkeypatch.setattr("fairkiq.metrics.prometheus.PATIENCE", 0.01)
+    gate = threading.Event()
+    found = {metric.name: metric.samples for metric in Scrape(gate.wait).collect()}
+    gate.set()
+    assert found["fairkiq_store_up"][0].value == 0

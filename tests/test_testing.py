@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal
 from uuid import UUID, uuid4
@@ -267,7 +268,6 @@ def test_assert_enqueued_matches_a_call_however_it_was_written(jobs, charge):
         with pytest.raises(AssertionError):
             jobs.assert_not_enqueued(wanted)
     for other in (
-        "mail",
         charge.using(priority=6),
         charge.using(custom={"c": 1}),
         charge.bind(order),
@@ -366,3 +366,100 @@ def test_live(live_jobs):
     fleet.write("pytest.ini", "[pytest]\nfairkiq_app = shop:app")
     named = fleet.python("-m", "pytest")
     assert (named.wait(), "3 passed" in named.log) == (0, True), named.log
+
+
+def test_delayed_jobs_run_in_the_order_of_their_times(app, jobs, ran):
+    note = app.job(name="note")(lambda label: ran.append(label))
+    app.job(name="charge")(lambda: note.using(delay=60).enqueue("paid")).using(delay=10).enqueue()
+    note.using(delay=86_400).enqueue("cancel if unpaid")
+    note.using(delay=65).enqueue("remind")
+    jobs.drain()
+    assert ran == ["remind", "paid", "cancel if unpaid"]
+
+
+def test_no_assertion_passes_for_want_of_looking(app, charge):
+    app.tenant_policy(at="run")(lambda request: False)
+    with inline(app) as jobs:
+        charge.enqueue(uuid4())
+        charge.enqueue(uuid4(), tenant_id="held")
+        jobs.assert_enqueued(charge, times=2)
+        with pytest.raises(ConfigError, match="no job named 'chrage'. Did you mean 'charge'"):
+            jobs.assert_not_enqueued("chrage")
+        with pytest.warns(match="No job has the queue 'typo'"):
+            charge.using(queue="typo").enqueue(uuid4())
+
+
+def test_inline_errors_pass_by_client_middleware_and_stop_no_other_job(app, ran):
+    @app.client_middleware.add
+    def forgiving(job):
+        with suppress(ZeroDivisionError):
+            yield
+
+    divide = app.job(name="divide")(lambda number: ran.append(1 / number))
+    with inline(app), pytest.raises(ZeroDivisionError):
+        app.enqueue_many([divide.bind(0), divide.bind(1)])
+    assert ran == [1]
+
+
+def test_a_blocks_async_jobs_share_one_loop(app, jobs):
+    @app.job
+    async def where():
+        return asyncio.get_running_loop()
+
+    app.enqueue_many([where.bind()] * 2)
+    assert (len(jobs[:1]), jobs.run_one()) == (1, jobs.run_one())
+
+
+def test_a_job_that_outlives_its_block_reaches_no_store(app, ran):
+    started, gate, ended = (threading.Event() for _ in range(3))
+
+    @app.job
+    def straggle():
+        started.set()
+        gate.wait()
+        with pytest.raises(ConfigError, match="has outlived its test") as raised:
+            straggle.enqueue()
+        ran.append(raised)
+        ended.set()
+
+    with live(app, timeout=0):
+        straggle.enqueue()
+        assert started.wait(30)
+    with fake(app) as jobs:
+        gate.set()
+        assert (ended.wait(30), len(jobs), len(ran)) == (True, 0, 1)
+
+
+def test_live_waits_for_released_jobs_and_for_plain_lists(app, ran):
+    allowed = []
+    policy = app.tenant_policy(at="run")(lambda request: bool(allowed))
+    work = app.job(name="work")(lambda: ran.append(1))
+    with live(app) as jobs:
+        work.using(tenant="acme").enqueue()
+        jobs.drain()
+        allowed.append(True)
+        policy.invalidate("acme")
+        jobs.drain()
+        assert ran == [1]
+        app.remote("work", queue=work.queue).enqueue()
+        jobs.drain()
+        assert ran == [1, 1]
+
+
+def test_locks_and_records_work_with_no_store(app, jobs):
+    @app.job(unique=True, track=60)
+    def total(number) -> Decimal:
+        fairkiq.progress(1, 2)
+        fairkiq.checkpoint(number)
+        return Decimal(fairkiq.cursor())
+
+    first, again, doomed = total.enqueue(1), total.enqueue(1), total.enqueue(2)
+    assert (again.jid, again.reason, doomed.cancel()) == (first.jid, "duplicate", True)
+    with pytest.raises(AssertionError, match="Run it before you wait"):
+        first.result()
+    assert (jobs.drain(), first.result(), first.status().progress.total) == (1, Decimal(1), 2)
+    assert total.enqueue(1).enqueued
+
+    index = app.job(name="index", debounce=5)(lambda: None)
+    last = [index.enqueue() for _ in range(3)][-1]
+    assert [job.jid for job in jobs.where(index)] == [last.jid]

@@ -155,3 +155,28 @@ async def test_sentry_hears_of_unknown_jobs_but_not_of_steering(app, store, even
     ] == [("Missing", "UnknownJob")]
     assert SECRET not in json.dumps(events, default=str)
     store.take("retry")
+
+
+async def test_our_own_errors_give_no_argument_away(app, store, events, spans):
+    app.metrics.sentry()
+    app.metrics.opentelemetry(spans.provider)
+
+    @app.job
+    def child(number: int): ...
+
+    @app.job(retry=0, dead=False)
+    def parent(card, give_up):
+        if give_up:
+            raise Retry
+        child.enqueue(card)
+
+    app.enqueue_many([parent.bind(SECRET, False), parent.bind(SECRET, True)])
+    await drain(app, store)
+    assert sorted(event["exception"]["values"][-1]["type"] for event in events) == [
+        "ArgumentError",
+        "Retry",
+    ]
+    exported = json.dumps(events, default=str) + "".join(
+        s.to_json() for s in spans.get_finished_spans()
+    )
+    assert "ArgumentError" in exported and SECRET not in exported

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fairkiq.app import App
+from fairkiq.client.batch import Batch, current_batch
 from fairkiq.client.call import Call
 from fairkiq.client.ref import JobRef
 from fairkiq.core.context import current_job, current_tenant, tenant
@@ -14,6 +15,9 @@ from fairkiq.core.errors import (
     Discard,
     EnqueueUncertain,
     FairkiqError,
+    Interrupted,
+    JobFailed,
+    JobTimeout,
     ProcessCrashed,
     Retry,
     StoreError,
@@ -24,6 +28,9 @@ from fairkiq.core.errors import (
 )
 from fairkiq.core.job import Job
 from fairkiq.core.limit import Limit
+from fairkiq.core.running import acheckpoint, checkpoint, cursor, progress, stopping
+from fairkiq.core.status import BatchStatus, JobStatus
+from fairkiq.core.uniqueness import Debounce, Unique
 from fairkiq.core.version import __version__
 from fairkiq.definition import JobDef
 from fairkiq.policy.request import PolicyRequest
@@ -31,15 +38,22 @@ from fairkiq.policy.request import PolicyRequest
 __all__ = [
     "App",
     "ArgumentError",
+    "Batch",
+    "BatchStatus",
     "Call",
     "ConfigError",
+    "Debounce",
     "Denied",
     "Discard",
     "EnqueueUncertain",
     "FairkiqError",
+    "Interrupted",
     "Job",
     "JobDef",
+    "JobFailed",
     "JobRef",
+    "JobStatus",
+    "JobTimeout",
     "Limit",
     "PolicyRequest",
     "ProcessCrashed",
@@ -47,11 +61,18 @@ __all__ = [
     "StoreError",
     "StoreFull",
     "StoreUnavailable",
+    "Unique",
     "UnknownJob",
     "Unsupported",
     "__version__",
+    "acheckpoint",
+    "checkpoint",
+    "current_batch",
     "current_job",
     "current_tenant",
+    "cursor",
+    "progress",
+    "stopping",
     "tenant",
 ]
 

@@ -1,5 +1,6 @@
 """The object that a program holds. It owns the jobs and wires the other parts together."""
 
+import re
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -7,18 +8,23 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from fairkiq.admin.admin import Admin
+from fairkiq.admin.cron import CronAdmin
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import Producer
+from fairkiq.client.batch import Batch
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
+from fairkiq.client.schedule import Declared, schedule
+from fairkiq.client.tracker import Tracker
 from fairkiq.core import checks
 from fairkiq.core.context import Propagated
+from fairkiq.core.cron import CatchUp
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.hooks import Event, Hooks
 from fairkiq.core.middleware import Chain
-from fairkiq.core.options import JobOptions, check_defaults, job_options
+from fairkiq.core.options import Duration, JobOptions, check_defaults, job_options
 from fairkiq.core.registry import JobSpec, Registry
 from fairkiq.core.routing import Router
 from fairkiq.core.wire import Wire
@@ -29,6 +35,8 @@ from fairkiq.policy.options import PolicyArguments, policy_options
 from fairkiq.policy.request import PolicyRequest
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from fairkiq.policy.engine import Engine
     from fairkiq.policy.policy import TenantPolicy
     from fairkiq.worker.settings import WorkerOptions
@@ -85,13 +93,16 @@ class App:
         self.store = Store(url, tenant_key)
 
         self.router = Router(self.registry.jobs, self.wire)
-        self.admin = Admin(self.store, self.registry, self.router)
+        packer = Packer(self, self.wire, self.propagated)
+        tracker = Tracker(self.store, self.registry.jobs)
+        self.client = Client(packer, self.client_middleware, self._producer, tracker)
+        self.declared = Declared()
+        cron = CronAdmin(self.store, packer, self.name)
+        self.admin = Admin(self.store, self.registry, self.router, cron)
         self.metrics = Metrics(self)
 
         self._defaults = check_defaults(defaults or {})
         self._discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
-        packer = Packer(self, self.wire, self.propagated)
-        self._client = Client(packer, self.client_middleware, self._producer)
         self._configuration: dict[Role, list[Callable[[], object]]] = {"client": [], "worker": []}
         self._role: Role | None = None
         self._configuring = False
@@ -113,24 +124,72 @@ class App:
         def register(target: Any) -> JobDef[..., Any]:
             spec = JobSpec(target, checked, self.name, self.wire.tenant_key)
             self.registry.add(spec)
-            return JobDef(self._client, spec)
+            return JobDef(self.client, spec)
 
         return register if target is None else register(target)
 
     def remote(
-        self, name: str, *, queue: str = "default", retry: int | bool = True
-    ) -> Enqueuer[...]:
+        self,
+        name: str,
+        *,
+        queue: str = "default",
+        retry: int | bool = True,
+        reserve_for: Duration | None = None,
+    ) -> Enqueuer[..., Any]:
         """A job that another codebase runs, such as a Ruby Sidekiq app."""
         given = {"name": checks.text("name", name), "queue": queue, "retry": retry}
-        spec = JobSpec(None, job_options({}, given), None, self.wire.tenant_key)
-        return Enqueuer(self._client, spec)
+        options = job_options({}, given | {"reserve_for": reserve_for})
+        spec = JobSpec(None, options, None, self.wire.tenant_key)
+        self.registry.remote_names.add(name)
+        return Enqueuer(self.client, spec)
 
-    def enqueue_many(self, calls: Iterable[Call]) -> list[JobRef]:
+    def enqueue_many(self, calls: Iterable[Call]) -> Sequence[JobRef]:
         """Enqueue `job.bind(...)` calls, a thousand to a round trip. Gives a ref for each."""
-        return self._client.enqueue(calls)
+        return self.client.enqueue(calls)
 
-    async def aenqueue_many(self, calls: Iterable[Call]) -> list[JobRef]:
-        return await self._client.aenqueue(calls)
+    async def aenqueue_many(self, calls: Iterable[Call]) -> Sequence[JobRef]:
+        return await self.client.aenqueue(calls)
+
+    def ref(self, jid: str) -> JobRef:
+        """The ref of a job with `track=`, in any process."""
+        return JobRef(checks.text("jid", jid), tracker=self.client.tracker)
+
+    def batch(
+        self,
+        *,
+        on_success: Call | None = None,
+        on_complete: Call | None = None,
+        on_death: Call | None = None,
+        description: str | None = None,
+    ) -> Batch:
+        """A new batch, for a `with` or `async with` block. Each callback is enqueued at most once:
+        when all members have succeeded, when all have run, and when one has ended badly."""
+        given = {"on_success": on_success, "on_complete": on_complete, "on_death": on_death}
+        callbacks = {
+            event: self.client.packer.check_timeless(event, call)
+            for event, call in given.items()
+            if call is not None
+        }
+        label = checks.text("description", description) if description else ""
+        return Batch(self.store, self.client, None, callbacks, label)
+
+    def find_batch(self, id: str) -> Batch:
+        """The batch with this id, to read its status or add to it."""
+        if not isinstance(id, str) or not re.fullmatch("[0-9a-f]{24}", id):
+            checks.refuse("A batch's id", id, "24 hexadecimal digits")
+        return Batch(self.store, self.client, id)
+
+    def cron(
+        self,
+        expression: str,
+        call: Call,
+        *,
+        tz: "str | ZoneInfo" = "UTC",
+        catch_up: CatchUp = "latest",
+        name: str | None = None,
+    ) -> None:
+        """Enqueue `call` at each tick, once, for as long as a worker's code says so."""
+        self.declared.add(schedule(self.client.packer, expression, call, tz, catch_up), name)
 
     @overload
     def tenant_policy(self, function: Policy, /) -> "TenantPolicy": ...
@@ -154,7 +213,7 @@ class App:
                 )
             self.policy = Engine(function, checked, self.store, self.wire, self.registry.jobs)
             if checked.at != "run":
-                self._client.policy = self.policy
+                self.client.policy = self.policy
             return TenantPolicy(self.policy)
 
         return register if function is None else register(function)
@@ -213,8 +272,9 @@ class App:
         self._configure_for(role)
         if role == "worker":
             self._discovery.import_all()
-        with self._lock:
-            self.metrics.follow_environment()
+        if not self.store.is_replaced:  # a test's jobs are nobody's metrics
+            with self._lock:
+                self.metrics.follow_environment()
 
     def _configure_for(self, role: Role) -> None:
         with self._lock:

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
 from fairkiq.client.ref import JobRef
-from fairkiq.core.options import Overrides, UsingOptions, overridden
+from fairkiq.core.options import NO_OVERRIDES, Overrides, UsingOptions, overridden
 from fairkiq.core.registry import JobSpec
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 
-class Enqueuer(Generic[P]):
+class Enqueuer(Generic[P, R]):
     """A job that can be enqueued, with the options that `using` has gathered."""
 
-    def __init__(self, client: Client, spec: JobSpec, overrides: Overrides | None = None) -> None:
+    def __init__(self, client: Client, spec: JobSpec, overrides: Overrides = NO_OVERRIDES) -> None:
         self._client = client
         self._spec = spec
-        self.overrides = overrides or Overrides()
+        self.overrides = overrides
 
     @property
     def name(self) -> str:
@@ -29,7 +29,7 @@ class Enqueuer(Generic[P]):
     def queue(self) -> str:
         return self.overrides.queue or self._spec.queue
 
-    def using(self, **options: Unpack[UsingOptions]) -> "Enqueuer[P]":
+    def using(self, **options: Unpack[UsingOptions]) -> "Enqueuer[P, R]":
         """The same job with other options. They never share a call with its arguments."""
         return Enqueuer(self._client, self._spec, overridden(self.overrides, options))
 
@@ -37,11 +37,11 @@ class Enqueuer(Generic[P]):
         """A call for `app.enqueue_many`, with the arguments and the context as they are now."""
         return self._client.packer.bind(self._spec, self.overrides, args, kwargs)
 
-    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
         call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
         return self._client.enqueue((call,), strict=True)[0]
 
-    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
         call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
         return (await self._client.aenqueue((call,), strict=True))[0]
 
@@ -49,7 +49,7 @@ class Enqueuer(Generic[P]):
         return f"<{type(self).__name__} {self.name!r} queue={self.queue!r}>"
 
 
-class JobDef(Enqueuer[P], Generic[P, R]):
+class JobDef(Enqueuer[P, R]):
     """A registered job. Calling it is still a plain call."""
 
     def __init__(self, client: Client, spec: JobSpec) -> None:

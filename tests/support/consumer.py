@@ -13,12 +13,16 @@ class Hand:
         self.consumer = app.store.backend().consumer(self.terms, self)
         self.exchange = self.consumer.exchange
         self.woken = False
+        self.cancelled = []
 
     def joining(self, identity):
         self.identity = identity
 
     def wake(self):
         self.woken = True
+
+    def cancel(self, tokens):
+        self.cancelled += tokens
 
     async def lanes(self, payloads):
         return [None] * len(payloads)

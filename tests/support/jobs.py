@@ -116,6 +116,50 @@ async def exit_in_a_task():
     await asyncio.gather(leave())
 
 
+@app.job(timeout=0.2, retry=1, backoff=0, track=600)
+def hang(how):
+    note("started")
+    if fairkiq.current_job().attempt == 1:
+        time.sleep(600) if how == "sleep" else ctypes.PyDLL(None).sleep(600)
+    note("done")
+
+
+@app.job(timeout=0.2, retry=0)
+async def async_hang():
+    note("started")
+    time.sleep(600)
+
+
+@app.job(retry=False)
+def export(rows, crash_at=()):
+    for row in range(fairkiq.cursor(0), rows):
+        note("row", row=row)
+        fairkiq.checkpoint(row + 1)
+        if row in crash_at:
+            os.kill(os.getpid(), signal.SIGKILL)
+        while row == 2 and not (os.path.exists("gate") or fairkiq.stopping()):
+            time.sleep(0.005)
+    note("done")
+
+
+hoard = []
+
+
+@app.job
+def leak(megabytes):
+    hoard.append(b"x" * megabytes * 2**20)
+    note("done")
+
+
+@app.job
+def tick():
+    note("tick", tick=fairkiq.current_job().tick.timestamp())
+
+
+if expression := os.environ.get("TEST_CRON"):
+    app.cron(expression, tick.bind(), catch_up="all")
+
+
 @app.job(name="PythonEcho", queue="python")
 def echo(*args, **kwargs):
     app.remote("RubyEcho", queue="ruby").enqueue(*args, **kwargs)

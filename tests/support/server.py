@@ -99,6 +99,13 @@ class Server:
                 self.redis.delete(key)
         return jobs
 
+    def locks(self):
+        return len(self.redis.keys("fairkiq:lock:*"))
+
+    def forget(self, *patterns):
+        for key in [key for pattern in patterns for key in self.redis.keys(pattern)]:
+            self.redis.delete(key)
+
     def strays(self):
         keys = self.redis.keys()
         return [key for key in keys if not key.startswith(LASTING) and self.redis.ttl(key) == -1]

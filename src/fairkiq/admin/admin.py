@@ -1,3 +1,4 @@
+from fairkiq.admin.cron import CronAdmin
 from fairkiq.admin.queue import QueueAdmin
 from fairkiq.admin.tenant import TenantAdmin
 from fairkiq.backends.locate import Store
@@ -10,7 +11,8 @@ from fairkiq.core.tenants import TenantId, some_tenant
 class Admin:
     """Changes are kept in the store, and hold for the whole fleet from its next claim."""
 
-    def __init__(self, store: Store, registry: Registry, router: Router) -> None:
+    def __init__(self, store: Store, registry: Registry, router: Router, cron: CronAdmin) -> None:
+        self.cron = cron
         self._store = store
         self._registry = registry
         self._router = router

@@ -5,8 +5,10 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from fairkiq.backends.protocol import Backend
+from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import printable
 
@@ -24,12 +26,15 @@ class Store:
         self._tenant_key = tenant_key
         self._backend: Backend | None = None
         self._stand_in: Backend | None = None
+        self._shut_out: WeakSet[object] | None = None
         self._lock = threading.Lock()
 
     def configured_url(self) -> str | None:
         return self._url or url_from_environment()
 
     def backend(self) -> Backend:
+        if self._shut_out is not None and (run := current_run.get()) and run.host in self._shut_out:
+            raise ConfigError(f"The job {run.job.name} has outlived its test, and has no store.")
         if self._stand_in:
             return self._stand_in
         if self._backend is None:
@@ -38,6 +43,15 @@ class Store:
                     url = self.configured_url() or _dev_url()
                     self._backend = open_backend(url, self._tenant_key)
         return self._backend
+
+    @property
+    def is_replaced(self) -> bool:
+        return self._stand_in is not None
+
+    def shut_out(self, host: object) -> None:
+        """Jobs that are still running there must reach neither the next test nor the real store."""
+        self._shut_out = self._shut_out or WeakSet()
+        self._shut_out.add(host)
 
     @contextmanager
     def replaced_by(self, stand_in: Backend) -> Iterator[None]:

@@ -1,13 +1,18 @@
 """All that the client and the worker ask of a store."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
-from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel
+from fairkiq.core.cron import Timing
+from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel, Refusal
 from fairkiq.core.registry import JobSpec, QueueSpec
 from fairkiq.core.stats import QueueLoad
+from fairkiq.core.status import BatchStatus, Record, State
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 # About the most that one push holds, since the store serves nobody else meanwhile.
 MAX_PUSH_JOBS = 1000
@@ -45,13 +50,15 @@ class Profile(Struct, frozen=True):
     terms: Terms
     state: Literal["starting", "running", "quiet"]
     rss_kb: int
+    retiring: bool = False
+    """It takes no more jobs, and wants a successor."""
 
 
 class Producer(Protocol):
-    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
-        """Store them in one step. Returns those refused for their tenant's backlog."""
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        """Store them in one step, but for those that are refused."""
 
-    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]: ...
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]: ...
 
 
 class Listener(Protocol):
@@ -62,6 +69,9 @@ class Listener(Protocol):
 
     def wake(self) -> None:
         """There may be work: exchange soon."""
+
+    def cancel(self, tokens: Iterable[int]) -> None:
+        """These jobs are not to go on. Some may be among the claims that it is about to get."""
 
     async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         """The lane for each (payload, queue); None for what is no job."""
@@ -79,8 +89,11 @@ class Consumer(Protocol):
         Call it a few times a second even with nothing to say: time in use is charged here.
         """
 
-    async def close(self) -> None:
-        """Jobs still claimed may be running. Where a store has leases, they wait for theirs."""
+    async def conclude(self, patience: float) -> None:
+        """The worker has given up on the jobs that it still holds. They may be running, so they
+        wait for their lease to be released; but where there are no leases, they go back now."""
+
+    async def close(self) -> None: ...
 
 
 class Leases(Protocol):
@@ -89,8 +102,8 @@ class Leases(Protocol):
     async def beat(self, profiles: Sequence[Profile]) -> list[str]:
         """Renew these leases and recover expired ones. Returns signals sent through the store."""
 
-    async def release(self, identity: str, crashed: bool) -> None:
-        """End a lease and put back its jobs."""
+    async def release(self, identity: str, crashed: bool, overran: Collection[int] = ()) -> None:
+        """End a lease and put back its jobs. `overran` has the tokens of those past a timeout."""
 
     async def running(self, identity: str) -> list[bytes]:
         """The payloads claimed under a lease."""
@@ -145,6 +158,64 @@ class Controls(Protocol):
     def loads(self, queues: Collection[str]) -> dict[str, QueueLoad]: ...
 
 
+class Records(Protocol):
+    """What is known of tracked jobs."""
+
+    def read(self, jid: str) -> Record: ...
+
+    def expect(self, jid: str) -> "Future[None]":
+        """Done when a watched job may have ended. Cancel it when you no longer wait."""
+
+    def watch(self, jid: str) -> Record: ...
+
+    def cancel(self, jid: str) -> State:
+        """Returns "cancelled", or how it had ended."""
+
+
+class Batches(Protocol):
+    def open(
+        self, batch: str, description: str, parent: str | None, callbacks: Mapping[str, Parcel]
+    ) -> bool:
+        """False if the parent is over."""
+
+    def close(self, batch: str, aborted: bool) -> None: ...
+
+    def status(self, batch: str) -> BatchStatus | None: ...
+
+
+class DueSchedules(Struct):
+    """By the store's clock."""
+
+    now: float
+    watched_since: float
+    """Since when some worker has kept looking. An earlier tick was missed."""
+    next_tick: float
+    schedules: list[tuple[str, float, bytes]]
+    """Name, tick and entry."""
+
+
+class Schedules(Protocol):
+    """Cron. Each app has its own, by its name."""
+
+    def declare(
+        self, app: str, schedules: Mapping[str, tuple[bytes, Timing]], forget_after: float | None
+    ) -> None: ...
+
+    def change(self, app: str, name: str, new: tuple[bytes, Timing] | None) -> bool | None:
+        """With no `new`, remove it, and say if there was one. None if code declares it."""
+
+    def page(self, app: str, skip: int, count: int) -> list[tuple[str, bytes, float, bool]]:
+        """Name, entry, next tick, and whether code declares it."""
+
+    def due(self, app: str, mine: Collection[str]) -> DueSchedules:
+        """Of those that are declared in code, it gives only `mine`."""
+
+    def fire(
+        self, app: str, name: str, tick: float, next_tick: float, parcels: Sequence[Parcel]
+    ) -> list[Refusal] | None:
+        """None if another worker has been quicker."""
+
+
 class Backend(Protocol):
     url: str
     name: str
@@ -159,8 +230,20 @@ class Backend(Protocol):
     @property
     def controls(self) -> Controls: ...
 
+    @property
+    def records(self) -> Records: ...
+
+    @property
+    def batches(self) -> Batches: ...
+
+    @property
+    def schedules(self) -> Schedules: ...
+
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
         """Raise `Unsupported` if a worker would need what this store cannot do."""
+
+    def require(self, feature: str) -> None:
+        """The same, for one feature."""
 
     def holds(self, terms: Terms) -> Holds | None:
         """None for a store that puts denied jobs off, and brings them back by itself."""

@@ -1,4 +1,4 @@
-"""One worker process, as the supervisor starts it: `child.py CONFIG SOCKET`."""
+"""One worker process, as the supervisor starts it: `child.py CONFIG SOCKET DEADLINES`."""
 
 import asyncio
 import atexit
@@ -27,7 +27,8 @@ from fairkiq.core.errors import FairkiqError, StoreError
 from fairkiq.loader import load_app
 from fairkiq.metrics.totals import Increase, Summing
 from fairkiq.worker.introspection import log_stacks
-from fairkiq.worker.supervisor import KILL_GRACE, SIGNALS, Report
+from fairkiq.worker.process import KILL_GRACE, Report
+from fairkiq.worker.supervisor import SIGNALS
 from fairkiq.worker.worker import Worker
 
 log = logging.getLogger("fairkiq")
@@ -39,7 +40,8 @@ def command(config: Config) -> list[str]:
 
 
 class Child:
-    def __init__(self, config: Config, supervisor: socket.socket) -> None:
+    def __init__(self, config: Config, supervisor: socket.socket, deadlines: int) -> None:
+        self._deadlines = deadlines
         self._config = config
         self._supervisor = supervisor
         self._orphaned = False
@@ -54,6 +56,7 @@ class Child:
         # The loop is not running yet: an app may call asyncio.run as it is imported.
         app = load_app(self._config.app)
         self._worker = app.worker(**msgspec.structs.asdict(self._config.settings))
+        self._worker.retire_after(self._config.max_jobs, self._config.max_memory)
         if self._config.verbose:
             app.worker_middleware.add(logs.log_each_job)
         backend = app.store.backend()
@@ -63,7 +66,7 @@ class Child:
 
         gc.freeze()  # what the imports made is here to stay, so no collection need walk it
         asyncio.set_event_loop(self._loop)
-        serving = self._loop.create_task(self._worker.serve(report))
+        serving = self._loop.create_task(self._worker.serve(report, self._deadlines))
         serving.add_done_callback(lambda _: self._loop.stop())
         while not serving.done():
             # In a task that a job started, these end the loop. The job gets them when it resumes.
@@ -139,9 +142,10 @@ def main() -> None:
     config = msgspec.json.decode(sys.argv[1], type=Config)
     supervisor = socket.socket(fileno=int(sys.argv[2]))
     supervisor.set_inheritable(False)
+    os.set_inheritable(deadlines := int(sys.argv[3]), False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     logs.configure(config.log_format, config.verbose)
-    child, status = Child(config, supervisor), 1
+    child, status = Child(config, supervisor, deadlines), 1
     try:
         child.run()
         status = 0

@@ -18,6 +18,8 @@ class Config(Struct, frozen=True):
     processes: int = 1
     verbose: bool = False
     log_format: str = "text"
+    max_jobs: int | None = None
+    max_memory: int | None = None
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
 
@@ -27,6 +29,8 @@ _OWN: dict[str, checks.Check] = {
     "processes": checks.count,
     "verbose": checks.flag,
     "log_format": checks.one_of("text", "json"),
+    "max_jobs": checks.count,
+    "max_memory": checks.count,
     "metrics_port": checks.port,
     "metrics_host": checks.text,
 }

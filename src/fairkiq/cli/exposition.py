@@ -12,7 +12,8 @@ from fairkiq.core.errors import ConfigError
 from fairkiq.core.stats import QueueLoad
 from fairkiq.metrics.prometheus import Scrape
 from fairkiq.metrics.totals import Increase
-from fairkiq.worker.supervisor import Observer, Report
+from fairkiq.worker.process import Report
+from fairkiq.worker.supervisor import Observer
 
 log = logging.getLogger("fairkiq")
 

@@ -58,6 +58,8 @@ _WORKER_OPTIONS: list[Callable[[Any], Any]] = [
     _switch("-v", "--verbose", help="Log the start and end of every job."),
     click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]"),
     _switch("--allow-eviction", help="Accept a Redis that may evict jobs."),
+    click.option("--max-jobs", type=int, help="Replace a process after this many jobs."),
+    click.option("--max-memory", type=int, metavar="MB", help="Replace one that uses more."),
     click.option("--metrics-port", type=int, help="Serve Prometheus metrics on this port."),
     click.option("--metrics-host", help="The address for that. [default: 127.0.0.1]"),
     click.option(

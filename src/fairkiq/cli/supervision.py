@@ -19,4 +19,11 @@ def supervisor_for(config: Config, wait_for_reload: bool = False) -> Iterator[Su
 
             observer = stack.enter_context(exposition(config.metrics_host, config.metrics_port))
         command, timeout = child.command(config), config.settings.timeout
-        yield Supervisor(command, config.processes, timeout, observer, wait_for_reload)
+        yield Supervisor(
+            command,
+            config.processes,
+            config.settings.concurrency,
+            timeout,
+            observer,
+            wait_for_reload,
+        )

@@ -1,5 +1,6 @@
 """A job with its arguments bound."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw, Struct
@@ -25,6 +26,9 @@ class Call(Struct, eq=False):
     unsurrounded: bool
     """It was bound outside any tenant, so the one around its enqueue applies."""
     custom: dict[str, Any]
+    tick: datetime | None = None
+    callback_for: str | None = None
+    """A batch's id."""
 
     def __repr__(self) -> str:
         return f"<Call {self.spec.name!r}>"

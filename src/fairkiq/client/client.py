@@ -1,65 +1,95 @@
 """Enqueues calls. Sync and async differ only in how a shipment is pushed."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from fairkiq.backends.protocol import Producer
+from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
-from fairkiq.client.ref import JobRef
+from fairkiq.client.refs import Refs
 from fairkiq.client.shipment import Shipment
-from fairkiq.core.errors import ArgumentError
+from fairkiq.client.tracker import Tracker
 from fairkiq.core.middleware import Chain
-from fairkiq.core.text import show
+from fairkiq.core.outcome import Parcel, Refusal
 
 if TYPE_CHECKING:
     from fairkiq.policy.engine import Engine
 
 
+class Sequel(Protocol):
+    """What follows each enqueue in the testing kit."""
+
+    def run_new(self) -> None: ...
+
+    async def arun_new(self) -> None: ...
+
+
 class Client:
-    def __init__(self, packer: Packer, middleware: Chain, producer: Callable[[], Producer]) -> None:
+    def __init__(
+        self, packer: Packer, middleware: Chain, producer: Callable[[], Producer], tracker: Tracker
+    ) -> None:
         self.packer = packer
+        self.tracker = tracker
         self._middleware = middleware
         self._producer = producer
         self.policy: Engine | None = None
+        self.sequel: Sequel | None = None
 
-    def enqueue(self, calls: Iterable[Call], strict: bool = False) -> list[JobRef]:
+    def enqueue(
+        self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
+    ) -> Refs:
         """With `strict`, a job that is denied raises."""
-        producer = self._producer()
-        refs: list[JobRef] = []
+        usual, refs = self._producer(), Refs(self.tracker)
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
-                    shipment.refuse(self.policy.screen(shipment.parcels), "denied")
+                    shipment.deny(self.policy.screen(shipment.parcels))
                 if shipment.parcels:
-                    shipment.refuse(producer.push(shipment.parcels), "backlog")
+                    shipment.refuse((instead or usual).push(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+        if self.sequel:
+            self.sequel.run_new()
         return refs
 
-    async def aenqueue(self, calls: Iterable[Call], strict: bool = False) -> list[JobRef]:
-        producer = self._producer()
-        refs: list[JobRef] = []
+    async def aenqueue(
+        self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
+    ) -> Refs:
+        usual, refs = self._producer(), Refs(self.tracker)
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
-                    shipment.refuse(await self.policy.ascreen(shipment.parcels), "denied")
+                    shipment.deny(await self.policy.ascreen(shipment.parcels))
                 if shipment.parcels:
-                    shipment.refuse(await producer.apush(shipment.parcels), "backlog")
+                    shipment.refuse(await (instead or usual).apush(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+        if self.sequel:
+            await self.sequel.arun_new()
         return refs
 
-    def _shipments(self, calls: Iterable[Call], refs: list[JobRef]) -> Iterator[Shipment]:
-        shipment = Shipment(self.packer, self._middleware.layers, refs)
+    def prepare(self, calls: Iterable[Call], strict: bool = False) -> list[Parcel]:
+        """All of an enqueue but the push, for jobs that the store will enqueue itself."""
+        self.enqueue(calls, strict, tray := _Tray())
+        return tray.parcels
+
+    async def aprepare(self, calls: Iterable[Call], strict: bool = False) -> list[Parcel]:
+        await self.aenqueue(calls, strict, tray := _Tray())
+        return tray.parcels
+
+    def _shipments(self, calls: Iterable[Call], refs: Refs) -> Iterator[Shipment]:
+        packer, batch = self.packer, surrounding_batch(self) if entered.get() else None
+        shipment = Shipment(packer, self._middleware, refs, batch)
         try:
             for call in calls:
-                if type(call) is not Call or call.packer is not self.packer:
-                    raise ArgumentError(
-                        f"enqueue_many takes job.bind(...) of this app's jobs, not {show(call)}."
-                    )
+                if type(call) is not Call or call.packer is not packer:
+                    packer.check("enqueue_many", call)
                 if shipment.add(call):
-                    full, shipment = shipment, Shipment(self.packer, self._middleware.layers, refs)
+                    full, shipment = (
+                        shipment,
+                        Shipment(packer, self._middleware, refs, batch),
+                    )
                     yield full
         except GeneratorExit:
             raise
@@ -68,3 +98,15 @@ class Client:
             raise
         if shipment.parcels:
             yield shipment
+
+
+class _Tray:
+    def __init__(self) -> None:
+        self.parcels: list[Parcel] = []
+
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        self.parcels += parcels
+        return []
+
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        return self.push(parcels)

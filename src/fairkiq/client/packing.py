@@ -1,21 +1,25 @@
 """From arguments to a call, from a call to a job, and from a job to a parcel."""
 
-import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import structs
 
 from fairkiq.client.call import Call
+from fairkiq.client.tying import ties_for
 from fairkiq.core import checks, priority
 from fairkiq.core.arguments import WITH_PRIORITY
 from fairkiq.core.context import Propagated, surrounding_tenant
+from fairkiq.core.errors import ArgumentError, ConfigError
 from fairkiq.core.job import Job
-from fairkiq.core.options import Overrides, overridden
+from fairkiq.core.options import NO_OVERRIDES, Overrides, overridden
 from fairkiq.core.outcome import Lane, Parcel
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.tenants import tenant_id
-from fairkiq.core.wire import Wire
+from fairkiq.core.text import show
+from fairkiq.core.wire import PLAIN, Ours, Wire
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -52,12 +56,29 @@ class Packer:
             custom,
         )
 
-    def job(self, call: Call) -> Job:
+    def check(self, what: str, call: object) -> Call:
+        if type(call) is not Call or call.packer is not self:
+            raise ArgumentError(f"{what} takes job.bind(...) of this app's jobs, not {show(call)}.")
+        return call
+
+    def check_timeless(self, what: str, call: object) -> Call:
+        """For a call that is enqueued at a time which nobody knows yet."""
+        checked = self.check(what, call)
+        if checked.overrides.at is not None or checked.overrides.expires_at is not None:
+            raise ConfigError(f"{what} takes no job with a fixed time. Use a delay or a duration.")
+        return checked
+
+    def settled(self, call: Call) -> Call:
+        """With the tenant that it would have if it were enqueued here."""
+        tenant = self.job(call, "").tenant
+        return structs.replace(call, tenant=tenant, unsurrounded=False)
+
+    def job(self, call: Call, jid: str) -> Job:
         """Without its arguments, which only middleware needs; see `unpack`."""
         spec, overrides = call.spec, call.overrides
         job = Job(
             self._app,
-            os.urandom(12).hex(),
+            jid,
             spec.name,
             overrides.queue or spec.queue,
             call.priority,
@@ -68,6 +89,7 @@ class Packer:
             spec.options.retry if overrides.retry is None else overrides.retry,
             delay=overrides.delay,
             at=overrides.at,
+            tick=call.tick,
         )
         if call.unsurrounded and (surrounding := surrounding_tenant.get()):
             self.unpack(call, job)
@@ -75,13 +97,11 @@ class Packer:
         return job
 
     def parcel(self, call: Call, job: Job) -> Parcel:
-        return self._pack(call.spec, job, call.args, call.has_kwargs)
+        return self._pack(call, job, call.args, call.has_kwargs)
 
     def unpack(self, call: Call, job: Job) -> None:
         """Give the job copies of its own, for middleware to read and change."""
-        job.args = msgspec.json.decode(call.args)
-        job.kwargs = job.args.pop() if call.has_kwargs else {}
-        call.spec.signature.load(job.args, job.kwargs)
+        job.args, job.kwargs = call.spec.signature.undump(call.args, call.has_kwargs)
         job.custom = self._wire.copy_of_custom(job.custom)
 
     def repack(self, call: Call, job: Job, tenant: str | None) -> Parcel:
@@ -101,17 +121,43 @@ class Packer:
             timing = overridden(Overrides(), {"delay": job.delay, "at": job.at})
             job.delay, job.at = timing.delay, timing.at
         dumped = spec.signature.dump(job.args, job.kwargs, self._wire.max_size)
-        return self._pack(spec, job, dumped, bool(job.kwargs), pin_tenant=tenant is not None)
+        return self._pack(call, job, dumped, bool(job.kwargs), pin_tenant=tenant is not None)
 
     def _pack(
-        self, spec: JobSpec, job: Job, args: msgspec.Raw, has_kwargs: bool, pin_tenant: bool = False
+        self, call: Call, job: Job, args: msgspec.Raw, has_kwargs: bool, pin_tenant: bool = False
     ) -> Parcel:
+        spec, options = call.spec, call.spec.options
         if job.tenant is None and not (pin_tenant or spec.remote):
             # A dataclass is no mapping, but its JSON would pass for one when the job comes due.
             pin_tenant = self._tenant_key in bytes(args)
-        pin_priority = spec.options.priority is not None
-        payload = self._wire.write(job, args, has_kwargs, pin_priority, pin_tenant)
-        lane = Lane(job.queue, job.priority, job.tenant)
+        # Even a priority of 0 is recorded if the job has a rule, so that it is not asked again.
+        priority = job.priority if job.priority or options.priority is not None else None
+        ours = PLAIN if priority is None and not has_kwargs else Ours(None, priority, has_kwargs)
+        if spec.has_extras or job.batch or call.tick or call.overrides is not NO_OVERRIDES:
+            ours = self._with_extras(ours, call, job, args)
+        payload = self._wire.write(job, args, ours, pin_tenant)
+        lane, tied = Lane(job.queue, job.priority, job.tenant), ours.ties is not None
         return Parcel(
-            job.jid, job.name, payload, lane, spec.remote, job.delay, job.at, spec.options
+            job.jid, job.name, payload, lane, spec.remote, job.delay, job.at, options, tied
         )
+
+    def _with_extras(self, ours: Ours, call: Call, job: Job, args: msgspec.Raw) -> Ours:
+        spec, options, overrides = call.spec, call.spec.options, call.overrides
+        extras: dict[str, Any] = {"tick": call.tick, "batch": job.batch}
+        if options.debounce and job.delay is None and job.at is None:
+            job.delay = checks.seconds("wait", options.debounce.wait)
+        member_of = None if call.callback_for else job.batch
+        if member_of and spec.remote:
+            raise ArgumentError(
+                f"{job.name} is a remote job, whose end a batch would never hear of. Enqueue it "
+                "outside the block, or as a callback."
+            )
+        if member_of or options.unique or options.debounce or options.track:
+            extras["ties"] = str(ties_for(spec, job, args, ours.kwargs, member_of))
+        if overrides.expires_at:
+            extras["expires_at"] = overrides.expires_at
+        elif (expires := overrides.expires or options.expires) and call.callback_for:
+            extras["expires"] = expires  # nobody knows yet when it will be due
+        elif expires:
+            extras["expires_at"] = max(time.time() + (job.delay or 0), job.at or 0) + expires
+        return structs.replace(ours, **extras) if any(extras.values()) else ours

@@ -1,56 +1,73 @@
 """The jobs of one atomic push, each waiting inside its client middleware for the result."""
 
-from collections.abc import Sequence
 from contextvars import Context, copy_context
-from typing import Literal
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
+from fairkiq.client.refs import Refs
 from fairkiq.core.errors import Denied
 from fairkiq.core.job import Job
-from fairkiq.core.middleware import Layer, Passage
-from fairkiq.core.outcome import Parcel
+from fairkiq.core.middleware import Chain, Passage
+from fairkiq.core.outcome import Parcel, Refusal
 from fairkiq.core.text import show
+
+_DENIALS = {
+    "denied": "The tenant policy denies {} of the tenant {}.",
+    "backlog": "max_backlog leaves no room for {} of the tenant {}.",
+    "batch": "The batch is over, so {} cannot join it.",
+}
 
 
 class Shipment:
     """Use it as a context manager around the push."""
 
-    def __init__(self, packer: Packer, layers: Sequence[Layer], refs: list[JobRef]) -> None:
+    def __init__(self, packer: Packer, chain: Chain, refs: Refs, batch: str | None) -> None:
         self._packer = packer
-        self._layers = layers
+        self._layers = chain.layers
+        self._only_watched = chain.layers == chain.watchers
         self._refs = refs
-        self._first = len(refs)
+        self._batch = batch
+        self._first = refs.size
         self._size = 0
         self._waiting: list[tuple[int, Context, Passage]] = []
+        self._positions: list[int] = []
         self.parcels: list[Parcel] = []
         self.denial: Denied | None = None
 
     def add(self, call: Call) -> bool:
         """Returns whether the shipment is now full."""
-        job = self._packer.job(call)
+        refs, position = self._refs, self._refs.size
+        job = self._packer.job(call, jid := refs.jid(position))
+        job.batch = call.callback_for or self._batch
         if not self._layers:
             parcel = self._packer.parcel(call, job)
         else:
             # Many jobs wait at their yield together. None may see what another's layers set.
             context, passage = copy_context(), Passage()
-            if (passed := context.run(self._descend, passage, call, job)) is None:
-                self._refs.append(JobRef(job.jid, False, "stopped"))
+            passed = context.run(self._descend, passage, call, job)
+            if passed is None or passed.jid != jid:
+                refs.amend(position, job.jid, None if passed else "stopped")
+            if passed is None:
+                refs.size += 1
                 return False
             parcel = passed
-            self._waiting.append((len(self._refs), context, passage))
-        self._refs.append(JobRef(parcel.jid))
+            self._waiting.append((position, context, passage))
+        refs.size += 1
+        self._positions.append(position)
         self.parcels.append(parcel)
         self._size += len(parcel.payload)
         return len(self.parcels) >= MAX_PUSH_JOBS or self._size >= MAX_PUSH_BYTES
 
     def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
-        self._packer.unpack(call, job)
+        if not self._only_watched:
+            self._packer.unpack(call, job)
         tenant = job.tenant
         try:
             if passage.enter(self._layers, job):
+                if self._only_watched:
+                    return self._packer.parcel(call, job)
                 return self._packer.repack(call, job, tenant)
             passage.result = JobRef(job.jid, False, "stopped")
         except BaseException as error:
@@ -60,18 +77,20 @@ class Shipment:
             raise passage.error
         return None
 
-    def refuse(self, parcels: list[Parcel], reason: Literal["denied", "backlog"]) -> None:
-        if not parcels:
+    def deny(self, parcels: list[Parcel]) -> None:
+        self.refuse([Refusal(parcel, "denied", parcel.jid) for parcel in parcels])
+
+    def refuse(self, refusals: list[Refusal]) -> None:
+        if not refusals:
             return
-        jids = {parcel.jid for parcel in parcels}
-        self.parcels = [parcel for parcel in self.parcels if parcel.jid not in jids]
-        self._refs[self._first :] = [
-            JobRef(ref.jid, False, reason) if ref.jid in jids else ref
-            for ref in self._refs[self._first :]
-        ]
-        why = "The tenant policy denies" if reason == "denied" else "max_backlog leaves no room for"
-        job, tenant = parcels[0].name, show(parcels[0].lane.tenant)
-        self.denial = Denied(f"{why} {job} of the tenant {tenant}.", reason)
+        aboard = dict(zip(map(id, self.parcels), self._positions, strict=True))
+        for refusal in refusals:
+            self._refs.amend(aboard.pop(id(refusal.parcel)), refusal.jid, refusal.reason)
+        self.parcels = [parcel for parcel in self.parcels if id(parcel) in aboard]
+        self._positions = list(aboard.values())
+        parcel, reason = refusals[0].parcel, refusals[0].reason
+        if why := _DENIALS.get(reason):
+            self.denial = Denied(why.format(parcel.name, show(parcel.lane.tenant)), reason)
 
     def __enter__(self) -> None:
         pass
@@ -99,7 +118,7 @@ class Shipment:
             passage.result = self._refs[index]
             if error:
                 passage.fail(error)
-                self._refs[index] = JobRef(passage.result.jid, False, "stopped")
+                self._refs.amend(index, passage.result.jid, "stopped")
             context.run(passage.leave)
             escaped = escaped or passage.error
         if escaped:

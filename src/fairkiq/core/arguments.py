@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
 from msgspec import Raw
 
 from fairkiq.core.errors import ArgumentError
@@ -21,7 +22,9 @@ class Signature:
     def __init__(self, job: str, function: Callable[..., Any], is_method: bool = False) -> None:
         self._job = job
         self._function = function
-        parameters = list(inspect.signature(function).parameters.values())[int(is_method) :]
+        declared = inspect.signature(function)
+        self._returns = declared.return_annotation
+        parameters = list(declared.parameters.values())[int(is_method) :]
         self._signature = inspect.Signature(parameters)
 
         def named(*kinds: object) -> list[str]:
@@ -66,11 +69,17 @@ class Signature:
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)
 
-    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """One form for a call, however its arguments were passed. Defaults are filled in."""
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound.arguments
+    def undump(self, dumped: Raw, has_kwargs: bool) -> tuple[list[Any], dict[str, Any]]:
+        """Copies of the arguments, as they will arrive."""
+        args = msgspec.json.decode(dumped)
+        self.load(args, kwargs := args.pop() if has_kwargs else {})
+        return args, kwargs
+
+    def beyond_defaults(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """One form for a call, however its arguments were passed."""
+        parameters = self._signature.parameters
+        given = self._signature.bind(*args, **kwargs).arguments
+        return {name: value for name, value in given.items() if value != parameters[name].default}
 
     def has_priority_argument(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether the last argument is a `{"with_priority": n}` that no parameter would take."""
@@ -114,14 +123,20 @@ class Signature:
     @cached_property
     def _codecs(self) -> dict[str, Codec]:
         # Made at first use, when the names in a forward reference exist.
-        return {name: self._codec(value) for name, value in self._signature.parameters.items()}
+        return {
+            name: self._codec(f"Argument {name!r} of {self._job}", parameter.annotation)
+            for name, parameter in self._signature.parameters.items()
+        }
 
-    def _codec(self, parameter: Parameter) -> Codec:
-        label = f"Argument {parameter.name!r} of {self._job}"
-        if parameter.annotation is Parameter.empty:
+    @cached_property
+    def result(self) -> Codec:
+        return self._codec(f"The result of {self._job}", self._returns)
+
+    def _codec(self, label: str, annotation: Any) -> Codec:
+        if annotation is Parameter.empty:
             return Codec(label)
         # One at a time, so that a name imported only for type checkers costs only its parameter.
-        holder = SimpleNamespace(__annotations__={"value": parameter.annotation})
+        holder = SimpleNamespace(__annotations__={"value": annotation})
         namespace = getattr(inspect.unwrap(self._function), "__globals__", {})
         try:
             hints = typing.get_type_hints(holder, namespace, include_extras=True)

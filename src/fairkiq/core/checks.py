@@ -75,6 +75,10 @@ def seconds(name: str, value: Any) -> float:
     return float(length)
 
 
+def some_seconds(name: str, value: Any) -> float:
+    return seconds(name, value) or refuse(name, value, "more than zero")
+
+
 def moment(name: str, value: Any) -> float:
     if isinstance(value, datetime) and value.utcoffset() is not None:
         return value.timestamp()
@@ -138,3 +142,9 @@ def plain_function(what: str, value: Any, *parameters: str) -> Any:
     if inspect.iscoroutinefunction(value):
         refuse(what, value, "a plain function, without async")
     return function(what, value, *parameters)
+
+
+def callback(name: str, value: Any, expected: str) -> Any:
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        refuse(name, value, expected)
+    return value

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
@@ -11,7 +11,10 @@ from fairkiq.core.job import Job
 from fairkiq.core.tenants import TenantId, tenant_id
 from fairkiq.core.values import Codec
 
-running_job: ContextVar[Job | None] = ContextVar("fairkiq.job", default=None)
+if TYPE_CHECKING:
+    from fairkiq.worker.run import Run
+
+current_run: ContextVar["Run | None"] = ContextVar("fairkiq.run", default=None)
 surrounding_tenant: ContextVar[str | None] = ContextVar("fairkiq.tenant", default=None)
 
 _UNSET = object()
@@ -19,7 +22,8 @@ _UNSET = object()
 
 def current_job() -> Job | None:
     """The job that is running here, or None outside one."""
-    return running_job.get()
+    run = current_run.get()
+    return run.job if run else None
 
 
 def current_tenant() -> str | None:

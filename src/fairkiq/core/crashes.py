@@ -25,6 +25,14 @@ def noted(payload: bytes, alone: bool) -> bytes:
         return payload  # the next worker to claim it will send it to the dead set
 
 
+def overran(payload: bytes) -> bytes:
+    """The payload of a job whose process was ended for its timeout."""
+    try:
+        return Fields(payload).rewritten({}, {"overran": True})
+    except (BadPayload, TypeError):
+        return payload
+
+
 def verdict(ours: Ours) -> ProcessCrashed | None:
     if ours.crashes_alone < CRASHES_ALONE_BEFORE_DEATH:
         return None

@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairkiq.core.status import JobStatus
 
 
 class FairkiqError(Exception):
@@ -45,7 +49,7 @@ class EnqueueUncertain(StoreUnavailable):
 
 
 class Denied(FairkiqError):
-    """A tenant's job was not enqueued. `reason` is "denied" (by the policy) or "backlog"."""
+    """A job was not enqueued. `reason` is "denied" (by the policy), "backlog" or "batch"."""
 
     def __init__(self, message: str, reason: str = "denied") -> None:
         super().__init__(message)
@@ -62,6 +66,28 @@ class BadPayload(FairkiqError):
 
 class ProcessCrashed(FairkiqError):
     """A job kept taking its worker process down."""
+
+
+class JobTimeout(FairkiqError, TimeoutError):
+    """A job ran past its `timeout=`."""
+
+
+class JobFailed(FairkiqError):
+    """A tracked job has ended with no result. `status` says how."""
+
+    def __init__(self, jid: str, status: "JobStatus") -> None:
+        super().__init__(jid, status)
+        self.jid = jid
+        self.status = status
+
+    def __str__(self) -> str:
+        status = self.status
+        cause = f": {status.error_class}: {status.error_message}" if status.error_class else "."
+        return f"Job {self.jid} has no result, and its state is {status.state}{cause}"
+
+
+class Interrupted(BaseException):
+    """Raised by `checkpoint` to end a run that will go on elsewhere, or has been cancelled."""
 
 
 class Retry(Exception):

@@ -1,5 +1,6 @@
 """One job, as middleware, hooks and `current_job()` see it."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -29,6 +30,10 @@ class Job(Struct, eq=False):
     at: float | None = None
     instance: Any = None
     """In a worker, the object whose `perform` runs."""
+    tick: datetime | None = None
+    """The cron tick that it stands for, at the schedule's offset from UTC."""
+    batch: str | None = None
+    """The id of the batch that it is a member of, or a callback for."""
 
     def __repr__(self) -> str:
         # Arguments stay out, since a repr ends up in logs and error reports.

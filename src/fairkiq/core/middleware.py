@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import Context, copy_context
 from typing import Any, TypeVar, overload
 
@@ -23,6 +24,8 @@ class Chain:
     def __init__(self, *, allow_async: bool) -> None:
         self._allow_async = allow_async
         self.layers: tuple[Layer, ...] = ()
+        self.watchers: tuple[Layer, ...] = ()
+        """Layers that change nothing and read no arguments. With only these, none are decoded."""
 
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
@@ -188,3 +191,13 @@ class Passage:
 
 def _yielded_twice(generator: object) -> ConfigError:
     return ConfigError(f"The middleware {_name(generator)} yielded twice. It may yield once.")
+
+
+def as_async(layer: Layer) -> Layer:
+    """A plain layer, in a form that can stand outside async ones."""
+
+    async def outermost(job: Job) -> AsyncGenerator[None, Any]:
+        with contextmanager(layer)(job):
+            yield
+
+    return outermost

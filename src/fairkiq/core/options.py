@@ -12,6 +12,7 @@ from fairkiq.core import checks, limit
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.limit import Limit
 from fairkiq.core.tenants import TenantId, tenant_id
+from fairkiq.core.uniqueness import Debounce, Unique, check_debounce, check_unique
 
 Duration = float | timedelta
 Errors = type[BaseException] | tuple[type[BaseException], ...]
@@ -36,6 +37,11 @@ class JobOptions(TypedDict, total=False):
     retry_queue: str
     dead: bool
     reserve_for: Duration
+    unique: bool | Unique
+    debounce: Duration | Debounce
+    expires: Duration
+    timeout: Duration
+    track: Duration
 
 
 class UsingOptions(TypedDict, total=False):
@@ -48,6 +54,7 @@ class UsingOptions(TypedDict, total=False):
     tenant: TenantId | None
     retry: int | bool | None
     custom: Mapping[str, Any] | None
+    expires: Duration | datetime | None
 
 
 class Options(Struct, frozen=True):
@@ -69,6 +76,11 @@ class Options(Struct, frozen=True):
     retry_queue: str | None = None
     dead: bool = True
     reserve_for: int | None = None
+    unique: Unique | None = None
+    debounce: Debounce | None = None
+    expires: float | None = None
+    timeout: float | None = None
+    track: float | None = None
 
 
 NO_OPTIONS = Options()
@@ -84,6 +96,11 @@ class Overrides(Struct, frozen=True):
     tenant: str | None = None
     retry: int | bool | None = None
     custom: dict[str, Any] | None = None
+    expires: float | None = None
+    expires_at: float | None = None
+
+
+NO_OVERRIDES = Overrides()
 
 
 def _priority(name: str, value: Any) -> Any:
@@ -122,6 +139,17 @@ def _reserve_for(name: str, value: Any) -> int:
     return length
 
 
+def _seconds_or_off(name: str, value: Any) -> float | None:
+    """False lifts the app's default."""
+    return None if value is False else checks.some_seconds(name, value)
+
+
+def _expires(name: str, value: Any) -> dict[str, float | None]:
+    if isinstance(value, datetime):
+        return {"expires": None, "expires_at": checks.moment(name, value)}
+    return {"expires": checks.some_seconds(name, value), "expires_at": None}
+
+
 def _custom(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         checks.refuse(name, value, "a mapping")
@@ -143,6 +171,11 @@ _DEFAULTS: dict[str, checks.Check] = {
     "retry_queue": checks.queue,
     "dead": checks.flag,
     "reserve_for": _reserve_for,
+    "unique": check_unique,
+    "debounce": check_debounce,
+    "expires": _seconds_or_off,
+    "timeout": _seconds_or_off,
+    "track": _seconds_or_off,
 }
 _JOB = {"name": checks.text, "aliases": checks.each(checks.text), **_DEFAULTS}
 _USING: dict[str, checks.Check] = {
@@ -153,6 +186,7 @@ _USING: dict[str, checks.Check] = {
     "tenant": tenant_id,
     "retry": checks.retry,
     "custom": _custom,
+    "expires": _expires,
 }
 
 
@@ -161,7 +195,10 @@ def check_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def job_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
-    return Options(**{**defaults, **checks.checked(given, _JOB, "@app.job")})
+    options = Options(**{**defaults, **checks.checked(given, _JOB, "@app.job")})
+    if options.unique and options.debounce:
+        raise ConfigError("A job takes unique=, which keeps the first, or debounce=, not both.")
+    return options
 
 
 def overridden(base: Overrides, given: Mapping[str, Any]) -> Overrides:
@@ -171,6 +208,7 @@ def overridden(base: Overrides, given: Mapping[str, Any]) -> Overrides:
         raise ConfigError("using() takes delay= or at=, not both.")
     if "delay" in new or "at" in new:
         new = {"delay": None, "at": None, **new}
+    new |= new.pop("expires", {})
     if base.custom and "custom" in new:
         new["custom"] = {**base.custom, **new["custom"]}
     return structs.replace(base, **new)

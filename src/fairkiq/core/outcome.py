@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fairkiq.core.options import NO_OPTIONS, Options
+from fairkiq.core.status import Ending
 
 
 class Lane(Struct, frozen=True, gc=False):
@@ -27,6 +28,14 @@ class Parcel(Struct, gc=False):
     delay: float | None = None
     at: float | None = None
     options: Options = NO_OPTIONS
+    tied: bool = False
+
+
+class Refusal(Struct, gc=False):
+    parcel: Parcel
+    reason: str
+    jid: str
+    """For a duplicate, the first job's."""
 
 
 class Claim(Struct, gc=False):
@@ -47,8 +56,11 @@ class Outcome(Struct, gc=False):
     """What the store is to do with a claimed job."""
 
     claim: Claim
-    move: Literal["done", "retry", "dead", "return", "hold", "drop"] = "done"
-    """`return` puts it back at the front of its lane, as if it had not been claimed."""
+    move: Literal[
+        "done", "retry", "dead", "return", "resume", "hold", "drop", "checkpoint", "progress"
+    ] = "done"
+    """`return` puts it back at the front of its lane, as if it had not been claimed, and `resume`
+    does so after a run. `drop` ends it unrun. The last two leave it claimed."""
     payload: bytes | None = None
     """What to store in place of the claimed payload."""
     delay: float = 0.0
@@ -57,3 +69,13 @@ class Outcome(Struct, gc=False):
     hold: Hold | None = None
     default_delay: bool = False
     """The job did not choose this retry's delay, so a store's own back-off will do."""
+    report: bytes | None = None
+    """For a tracked job's record."""
+    ending: Ending | None = None
+
+    def how_it_ends(self) -> Ending:
+        if self.ending:
+            return self.ending
+        if self.move == "drop":
+            return "cancelled"
+        return "failed" if self.failed or self.move == "dead" else "done"

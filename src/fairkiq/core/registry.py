@@ -31,6 +31,7 @@ class JobSpec:
         function = _function_of(self.target)
         self.is_async = inspect.iscoroutinefunction(function)
         self.options = options
+        self.has_extras = any((options.unique, options.debounce, options.track, options.expires))
         self.name = options.name or _name_of(target)
         self.queue = options.queue or conventional_queue(self.name, app_name)
         old_queues = (conventional_queue(alias, app_name) for alias in options.aliases)
@@ -90,6 +91,7 @@ class Registry:
         self.jobs: dict[str, JobSpec] = {}
         """By name and by alias."""
         self.queues: dict[str, QueueSpec] = {}
+        self.remote_names: set[str] = set()
 
     def add(self, spec: JobSpec) -> None:
         names = (spec.name, *spec.options.aliases)

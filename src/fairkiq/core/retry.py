@@ -15,6 +15,7 @@ from fairkiq.core.errors import Discard, ProcessCrashed, Retry
 from fairkiq.core.options import Options
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.text import encodable, message_of
+from fairkiq.core.ties import is_tracked
 from fairkiq.core.values import encode
 from fairkiq.core.wire import Envelope, Fields, epoch_seconds
 
@@ -52,7 +53,7 @@ def judge(
 ) -> Outcome:
     """`started` is false if the job is unknown or its arguments do not fit, as during a deploy."""
     if isinstance(error, Discard):
-        return Outcome(claim)
+        return Outcome(claim, ending="discarded")
 
     now = time.time()
     attempt = attempt_of(envelope)
@@ -71,6 +72,11 @@ def judge(
     ours = {"priority": claim.lane.priority} if claim.lane.priority else {}
     if envelope.ours.crashes:  # this run left its process standing, so the suspicion ends
         ours |= {"crashes": 0, "crashes_alone": 0}
+    if envelope.ours.overran:
+        ours["overran"] = False
+    report = None
+    if is_tracked(envelope.ours.ties):
+        report = encode({name: changes[name] for name in ("error_class", "error_message")})
     # From the payload as it was claimed: what the run did to its arguments is not kept.
     payload = Fields(claim.payload).rewritten(changes, ours)
 
@@ -82,11 +88,13 @@ def judge(
     if not hopeless and _has_retries_left(envelope, options, now):
         chosen = _chosen_delay(options, attempt, error)
         delay = default_backoff(min(max(attempt, 1), 100)) if chosen is None else chosen
-        return Outcome(claim, "retry", payload, delay, failed=True, default_delay=chosen is None)
+        return Outcome(
+            claim, "retry", payload, delay, failed=True, default_delay=chosen is None, report=report
+        )
     dropped = own_failure and retry_of(envelope, options) is False
     if dropped or envelope.dead is False or not options.dead:
-        return Outcome(claim, failed=True)
-    return Outcome(claim, "dead", payload, failed=True)
+        return Outcome(claim, failed=True, report=report)
+    return Outcome(claim, "dead", payload, failed=True, report=report)
 
 
 def _has_retries_left(envelope: Envelope, options: Options, now: float) -> bool:

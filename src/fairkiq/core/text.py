@@ -3,8 +3,10 @@
 import re
 import reprlib
 from collections.abc import Iterable
+from urllib.parse import quote, unquote
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -22,6 +24,15 @@ def show(value: object) -> str:
 def printable(text: str) -> str:
     """One line that can neither forge a log entry nor drive a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def escape(text: str) -> str:
+    """Percent-encoding keeps any text to one plain word, with no `|` and no `*`."""
+    return text if _is_plain(text) else quote(text, safe="")
+
+
+def unescape(word: str) -> str:
+    return unquote(word)
 
 
 def encodable(text: str) -> str:

@@ -34,6 +34,7 @@ def _decode_other(annotation: Any, data: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+encode_canonically = msgspec.json.Encoder(enc_hook=_encode_other, order="sorted").encode
 _decode_untyped = msgspec.json.Decoder().decode
 
 

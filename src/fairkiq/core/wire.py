@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from types import MappingProxyType
 from typing import Any
 
@@ -11,6 +13,7 @@ from msgspec import Raw, Struct, field
 from fairkiq.core import checks, rails
 from fairkiq.core.errors import BadPayload, ConfigError
 from fairkiq.core.job import Job
+from fairkiq.core.ties import TIED
 from fairkiq.core.values import Codec, encode, too_large
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
@@ -21,11 +24,23 @@ _CUSTOM = Codec("The job's custom")
 class Ours(Struct, frozen=True, gc=False, omit_defaults=True):
     """The payload's `fairkiq` object."""
 
+    ties: str | None = None
+    """It stays first; see ties.py."""
     priority: int | None = None
     kwargs: bool = False
     """The last item of `args` holds the keyword arguments."""
     crashes: int = 0
     crashes_alone: int = 0
+    overran: bool = False
+    """Its last run was cut off at its timeout, and that failure is yet to be recorded."""
+    expires: float | None = None
+    expires_at: float | None = None
+    tick: datetime | None = None
+    batch: str | None = None
+    cursor: Any = None
+
+
+PLAIN = Ours()
 
 
 class Envelope(Struct):
@@ -45,7 +60,7 @@ class Envelope(Struct):
     failed_at: Any = None
     dead: Any = None
     backtrace: Any = None
-    ours: Ours = field(name="fairkiq", default=Ours())
+    ours: Ours = field(name="fairkiq", default=PLAIN)
     # `read` fills these two. Their names on the wire are ones that nobody writes.
     kwargs: dict[str, Any] = field(name=" kwargs", default_factory=dict)
     attributes: Mapping[str, Any] = field(name=" attributes", default=MappingProxyType({}))
@@ -64,10 +79,8 @@ class Wire:
     def copy_of_custom(self, custom: dict[str, Any]) -> dict[str, Any]:
         return dict(_CUSTOM.to_json_value(custom)) if custom else {}
 
-    def write(
-        self, job: Job, args: Raw, has_kwargs: bool, pin_priority: bool, pin_tenant: bool
-    ) -> bytes:
-        """Pinning records even a priority of 0 or no tenant, so that neither is derived again."""
+    def write(self, job: Job, args: Raw, ours: Ours, pin_tenant: bool) -> bytes:
+        """Pinning records that there is no tenant, so that none is derived later."""
         now = time.time()  # float seconds are the one form that every Sidekiq reads
         payload = {
             "class": job.name,
@@ -83,9 +96,10 @@ class Wire:
             payload[self.tenant_key] = job.tenant or False
         if job.custom:
             payload["custom"] = _CUSTOM.dump(job.custom, self.max_size)
-        priority = job.priority if job.priority or pin_priority else None
-        if priority is not None or has_kwargs:
-            payload["fairkiq"] = Ours(priority, has_kwargs)
+        if ours.ties:
+            payload = {"fairkiq": ours, **payload}
+        elif ours is not PLAIN:
+            payload["fairkiq"] = ours
         data = encode(payload)
         if len(data) > self.max_size:
             raise too_large(f"The payload of {job.name}", len(data), self.max_size)
@@ -122,7 +136,15 @@ class Fields:
         fields = {**self._fields, **changes}
         if ours:
             fields["fairkiq"] = {**(self.get("fairkiq") or {}), **ours}
-        return encode(fields)
+        return encode({"fairkiq": None, **fields} if "fairkiq" in fields else fields)
+
+
+def with_ties_first(payload: bytes) -> bytes:
+    """Ruby puts other fields first when it moves one of our jobs."""
+    if b'"ties"' in payload and not payload.startswith(TIED):
+        with suppress(BadPayload):
+            return Fields(payload).rewritten({})
+    return payload
 
 
 def _read(decode: Any, data: bytes | Raw) -> Any:

@@ -1,5 +1,7 @@
 """DogStatsD, under the names and tags of the sidekiq-datadog gem."""
 
+import logging
+import math
 import os
 import re
 import socket
@@ -12,7 +14,7 @@ from typing import Any
 from fairkiq.core import checks
 from fairkiq.core.errors import StoreError
 from fairkiq.core.registry import snake_case
-from fairkiq.metrics.meter import Readings, Series
+from fairkiq.metrics.meter import THREAD, Readings, Series
 from fairkiq.metrics.metrics import Metrics, PolicyNews
 
 GAUGES_EVERY = 10.0
@@ -62,6 +64,7 @@ class Datadog:
         """Made on the meter's thread, since the import alone takes a tenth of a second."""
         from datadog.dogstatsd.base import DogStatsd
 
+        logging.getLogger("datadog.dogstatsd").addFilter(_once_a_minute)
         return self._given_client or DogStatsd(**self._destination)
 
     def export(self, readings: Readings) -> None:
@@ -114,6 +117,19 @@ class Datadog:
     def _written(self, tags: dict[str, str | None]) -> list[str]:
         kept = ((name, value) for name, value in tags.items() if name not in self._skipped)
         return [_clean(f"{name}:{value}") for name, value in kept if value]
+
+
+_last_complaint = -math.inf
+
+
+def _once_a_minute(record: logging.LogRecord) -> bool:
+    """The client would complain of a dead agent at every flush."""
+    global _last_complaint
+    if record.threadName != THREAD or record.levelno < logging.WARNING:
+        return True
+    if is_due := monotonic() > _last_complaint + 60:
+        _last_complaint = monotonic()
+    return is_due
 
 
 def _clean(tag: str) -> str:

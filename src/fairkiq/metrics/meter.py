@@ -14,9 +14,11 @@ from msgspec import Struct, field
 
 from fairkiq.core.errors import Discard, UnknownJob
 from fairkiq.core.job import Job
+from fairkiq.core.running import stopping
 
 log = logging.getLogger("fairkiq")
 
+THREAD = "fairkiq-metrics"
 INTERVAL = 0.5
 LAST_FLUSH_WITHIN = 0.5
 
@@ -53,6 +55,13 @@ class Exporter(Protocol):
         """It may be used again."""
 
 
+def is_failure(error: BaseException) -> bool:
+    """Not if the job ended itself, or was cut off by a shutdown or a cancel."""
+    if isinstance(error, Exception):
+        return not isinstance(error, Discard)
+    return not stopping()
+
+
 class Meter:
     def __init__(self) -> None:
         self.exporters: list[Exporter] = []
@@ -81,7 +90,7 @@ class Meter:
         try:
             yield
         except BaseException as raised:
-            error = None if isinstance(raised, Discard) else type(raised).__name__
+            error = type(raised).__name__ if is_failure(raised) else None
             raise
         finally:
             series = (job.name, job.queue, error, self.tag(job) if self.tag else ())
@@ -98,9 +107,7 @@ class Meter:
         with self._starting:
             if self._ticker is None:
                 stop = threading.Event()
-                thread = threading.Thread(
-                    target=self._tick, args=[stop], name="fairkiq-metrics", daemon=True
-                )
+                thread = threading.Thread(target=self._tick, args=[stop], name=THREAD, daemon=True)
                 thread.start()
                 self._ticker = thread, stop
 

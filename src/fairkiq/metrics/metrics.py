@@ -13,7 +13,7 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.extras import require
 from fairkiq.core.job import Job
-from fairkiq.core.middleware import Layer
+from fairkiq.core.middleware import Layer, as_async
 from fairkiq.core.stats import QueueLoad
 from fairkiq.core.text import encodable
 from fairkiq.metrics.meter import Exporter, Meter, Tags
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("fairkiq")
 
 DATADOG_VARIABLES = ("DD_DOGSTATSD_URL", "DD_AGENT_HOST", "DATADOG_HOST")
-_is_tag_name = re.compile(r"(?!(name|queue|status|error|le)$)[a-z][a-z0-9_]*").fullmatch
+_is_tag_name = re.compile(r"(?!(name|queue|status|error|le|tenant)$)[a-z][a-z0-9_]*").fullmatch
 
 
 class Metrics:
@@ -33,9 +33,11 @@ class Metrics:
         self.meter = Meter()
         self._on: set[str] = set()
         self._worker_layers: list[Layer] = []
+        self._attached: list[Layer] = []
         self._serving: list[Collection[str]] = []
-        self._warned = False
-        self.tenant_tag = False
+        self._warned_of_tags = self._warned_of_datadog = False
+        self._automatic: Exporter | None = None
+        self.configure()
 
     def configure(
         self, *, tenant_tag: bool = False, tags: Callable[[Job], Mapping[str, object]] | None = None
@@ -53,6 +55,7 @@ class Metrics:
             return (*tenant, *self._users_tags(tags, job)) if tags else tenant
 
         self.meter.tag = tag if tenant_tag or tags else None
+        self._app.client_middleware.watchers = () if tags else (self.meter.measure_enqueue,)
 
     def datadog(
         self,
@@ -67,7 +70,12 @@ class Metrics:
 
         `client` is a `datadog.DogStatsd` of your own.
         """
-        self._check_first("datadog")
+        if automatic := self._automatic:
+            self.meter.stop()
+            self.meter.exporters.remove(automatic)
+            self._automatic = None
+        else:
+            self._check_first("datadog")
         if checks.flag("enabled", enabled):
             require("datadog", "Datadog")
             from fairkiq.metrics.datadog import Datadog
@@ -115,56 +123,60 @@ class Metrics:
 
     def _check_first(self, name: str) -> None:
         if name in self._on:
-            raise ConfigError(
-                f"app.metrics.{name}() has been settled already. Call it once, before the first "
-                "enqueue and before a worker starts."
-            )
+            raise ConfigError(f"app.metrics.{name}() has been called already. Call it once.")
 
     def _users_tags(self, function: Callable[[Job], Mapping[str, object]], job: Job) -> Tags:
         try:
-            tags = tuple((name, encodable(str(value))) for name, value in function(job).items())
+            tags = tuple(
+                (name, encodable(str(value)))
+                for name, value in function(job).items()
+                if value is not None
+            )
             for name, _ in tags:
                 if not _is_tag_name(name):
                     checks.refuse("A tag's name", name, "in snake case, and not one of ours")
         except Exception:  # no job fails over its metrics
-            if not self._warned:
+            if not self._warned_of_tags:
                 log.exception("The tags function failed, so jobs go without its tags.")
-            self._warned = True
+            self._warned_of_tags = True
             return ()
         return tags
 
     # What the app, its workers and the exporters use.
 
     def export_to(self, exporter: Exporter) -> None:
-        if not self.meter.exporters:
+        if self.meter.measure_run not in self._worker_layers:
             self._app.client_middleware.prepend(self.meter.measure_enqueue)
             self._worker_layers.insert(0, self.meter.measure_run)
         self.meter.exporters.append(exporter)
 
     def follow_environment(self) -> None:
         """Such a variable is often set for a whole cluster, so nothing here may stop a program."""
-        if "datadog" not in self._on and any(map(os.environ.get, DATADOG_VARIABLES)):
+        settled = "datadog" in self._on or self._warned_of_datadog
+        if not settled and any(map(os.environ.get, DATADOG_VARIABLES)):
             try:
                 self.datadog()
+                self._automatic = self.meter.exporters[-1]
             except ConfigError as error:
-                self._on.add("datadog")
+                self._warned_of_datadog = True
                 log.warning("No metrics are sent. %s", error)
 
     def attach(self) -> None:
-        """Put our worker layers outside all the plain ones, which only async layers may be."""
+        """Put our worker layers outside all others, so that they see what those raise."""
         chain = self._app.worker_middleware
-        for layer in self._worker_layers:
+        for layer in self._attached:
             chain.remove(layer)
-        outer, _ = chain.split()
-        for layer in reversed(self._worker_layers):
-            chain.insert_after(outer[-1], layer) if outer else chain.prepend(layer)
+        has_async_layers = bool(chain.split()[0])
+        self._attached = [as_async(one) if has_async_layers else one for one in self._worker_layers]
+        for layer in reversed(self._attached):
+            chain.prepend(layer)
 
     @contextmanager
     def serving(self, queues: Collection[str]) -> Iterator[None]:
         """Around a worker's life."""
         self.attach()
         self._serving.append(queues)
-        if self.meter.exporters:
+        if self.meter.measure_run in self._worker_layers:
             self.meter.start()
         try:
             yield

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import prometheus_client
@@ -17,6 +18,7 @@ from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
 
 log = logging.getLogger("fairkiq")
 
+PATIENCE = 3.0  # Prometheus gives a scrape 10 s
 BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
 GAUGES = {
     "backlog": ("backlog", "Jobs that wait for a worker. Paused, held and future ones do not."),
@@ -38,6 +40,7 @@ class Scrape(Collector):
         self._prepare = prepare
         self._totals = Totals()
         self._lock = threading.Lock()
+        self._asking: Future[Mapping[str, QueueLoad]] | None = None
 
     def add(self, increase: Increase) -> None:
         with self._lock:
@@ -71,11 +74,20 @@ class Scrape(Collector):
             counter.add_sample(f"{counter.name}_total", {}, count)
             yield counter
 
+    def _ask_the_store(self) -> Future[Mapping[str, QueueLoad]]:
+        """On a thread, so that a store which hangs cannot take the counters with it."""
+        with self._lock:
+            if self._asking is None or self._asking.done():
+                thread = ThreadPoolExecutor(1, "fairkiq-scrape")
+                self._asking = thread.submit(self._loads)
+                thread.shutdown(wait=False)
+            return self._asking
+
     def _of_queues(self) -> Iterator[Metric]:
         try:
-            loads, is_up = self._loads(), 1
-        except StoreError as error:
-            log.warning("The queues cannot be measured. %s", error)
+            loads, is_up = self._ask_the_store().result(PATIENCE), 1
+        except (StoreError, TimeoutError) as error:
+            log.warning("The queues cannot be measured. %s", str(error) or "The store is slow.")
             # No figure at all, since a zero would scale the fleet down.
             loads, is_up = {}, 0
         if loads or not is_up:

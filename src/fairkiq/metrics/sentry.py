@@ -7,6 +7,7 @@ import sentry_sdk
 from sentry_sdk.scope import add_global_event_processor
 
 from fairkiq.core.context import current_job
+from fairkiq.core.errors import ArgumentError, Retry
 from fairkiq.core.job import Job
 from fairkiq.core.middleware import Layer
 
@@ -25,7 +26,11 @@ def install(app: "App", arguments: bool) -> Layer:
             yield
 
     def describe(event: Any, hint: Any) -> Any:
-        if (job := current_job()) is None or job.app is not app:
+        job = current_job()
+        is_ours = job.app is app if job else event.get("logger") == "fairkiq"
+        if is_ours and not arguments:
+            _drop_arguments(event)
+        if job is None or not is_ours:
             return event
         tags = {"job": job.name, "queue": job.queue} | (
             {"tenant": job.tenant} if job.tenant else {}
@@ -33,8 +38,6 @@ def install(app: "App", arguments: bool) -> Layer:
         details = {**tags, "jid": job.jid, "attempt": job.attempt}
         if arguments:
             details |= {"args": list(job.args), "kwargs": dict(job.kwargs)}
-        else:
-            _drop_local_variables(event)
         event["tags"] = {**tags, **event.get("tags", {})}
         event.setdefault("contexts", {})["fairkiq"] = details
         event.setdefault("transaction", job.name)
@@ -43,13 +46,20 @@ def install(app: "App", arguments: bool) -> Layer:
     def report(job: Job, error: BaseException) -> None:
         sentry_sdk.capture_exception(error)
 
+    def report_last_retry(job: Job, error: BaseException) -> None:
+        if isinstance(error, Retry):  # which is no error until the job dies of it
+            report(job, error)
+
     add_global_event_processor(describe)
+    app.hooks.add("death", report_last_retry)
     app.hooks.add("error", report)  # a hook, since some jobs fail before they reach a layer
     return isolate
 
 
-def _drop_local_variables(event: Any) -> None:
+def _drop_arguments(event: Any) -> None:
     for kind in ("exception", "threads"):
         for value in event.get(kind, {}).get("values", ()):
+            if value.get("type") == ArgumentError.__name__:
+                value["value"] = "Its message is left out, since it can quote an argument."
             for frame in (value.get("stacktrace") or {}).get("frames", ()):
                 frame.pop("vars", None)

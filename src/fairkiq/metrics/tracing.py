@@ -1,14 +1,16 @@
 """OpenTelemetry spans, by its conventions for messaging. The context travels in `custom`."""
 
+import traceback
 from collections.abc import Generator, Iterator
 from typing import Any
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
-from fairkiq.core.errors import Discard, Retry
+from fairkiq.core.errors import ArgumentError, Retry
 from fairkiq.core.job import Job
 from fairkiq.core.version import __version__
+from fairkiq.metrics.meter import is_failure
 from fairkiq.metrics.metrics import Metrics
 
 
@@ -19,13 +21,15 @@ class Tracing:
         self._same_trace = same_trace
 
     def trace_enqueue(self, job: Job) -> Generator[None, Any, None]:
-        with self._tracer.start_as_current_span(
-            f"send {job.queue}", kind=SpanKind.PRODUCER
-        ) as span:
+        span = self._tracer.start_span(f"send {job.queue}", kind=SpanKind.PRODUCER)
+        with trace.use_span(span, True, record_exception=False, set_status_on_exception=False):
             propagate.inject(job.custom)
             try:
                 if not (ref := (yield)).enqueued:
                     span.set_attribute("fairkiq.refused", ref.reason)
+            except Exception as error:
+                _record(span, error)
+                raise
             finally:  # by now the other layers have had their say
                 span.update_name(f"send {job.queue}")
                 span.set_attributes(self._attributes(job, "send"))
@@ -44,12 +48,9 @@ class Tracing:
         token = context.attach(trace.set_span_in_context(span, parent))  # with the baggage
         try:
             yield
-        except (Retry, Discard):
-            raise
         except BaseException as error:
-            span.record_exception(error)
-            span.set_attribute("error.type", type(error).__name__)
-            span.set_status(StatusCode.ERROR)
+            if is_failure(error) and not isinstance(error, Retry):
+                _record(span, error)
             raise
         finally:
             context.detach(token)
@@ -66,3 +67,16 @@ class Tracing:
             "fairkiq.job": job.name,
             **tenant,
         }
+
+
+def _record(span: trace.Span, error: BaseException) -> None:
+    span.set_attribute("error.type", type(error).__name__)
+    span.set_status(StatusCode.ERROR)
+    text = "".join(traceback.format_exception(error))
+    if ArgumentError.__name__ not in text:  # whose message can quote an argument
+        span.record_exception(error)
+        return
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    span.add_event(
+        "exception", {"exception.type": type(error).__name__, "exception.stacktrace": frames}
+    )

@@ -25,16 +25,12 @@ class PolicyOptions(Struct, frozen=True):
     timeout: float = 10.0
 
 
-def _timeout(name: str, value: object) -> float:
-    return checks.seconds(name, value) or checks.refuse(name, value, "more than zero")
-
-
 _CHECKS: dict[str, checks.Check] = {
     "ttl": checks.seconds,
     "at": checks.one_of("enqueue", "run", "both"),
     "on_deny": checks.one_of("hold", "drop"),
     "max_size": checks.count,
-    "timeout": _timeout,
+    "timeout": checks.some_seconds,
 }
 
 

@@ -1,23 +1,26 @@
 """The recorded jobs: look at them, assert on them, and run them."""
 
-import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
 from fairkiq.client.call import Call
 from fairkiq.core import checks
+from fairkiq.core.errors import ConfigError
 from fairkiq.core.job import Job
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.tenants import TenantId, some_tenant
+from fairkiq.core.text import suggest
 from fairkiq.definition import Enqueuer
 from fairkiq.testing import matching
+from fairkiq.testing.loops import run_on_a_thread
 from fairkiq.testing.recorder import Entry, Recorder
-from fairkiq.testing.runner import run_here, run_on_a_thread
+from fairkiq.testing.runner import Ran
 from fairkiq.worker.threads import InThread
 
 MAX_GENERATIONS = 1000
+ANY_STATE = ("waiting", "held", "ran")
 
-Which = Enqueuer[...] | str
+Which = Enqueuer[..., Any] | str
 
 
 class Jobs:
@@ -33,8 +36,17 @@ class Jobs:
     def __iter__(self) -> Iterator[Job]:
         return iter(self._jobs(self._entries()))
 
-    def __getitem__(self, index: int) -> Job:
-        return self._jobs([self._entries()[index]])[0]
+    @overload
+    def __getitem__(self, index: int) -> Job: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Job]: ...
+    def __getitem__(self, index: int | slice) -> Job | list[Job]:
+        entries = self._entries()
+        return (
+            self._jobs(entries[index])
+            if isinstance(index, slice)
+            else self._jobs([entries[index]])[0]
+        )
 
     def __repr__(self) -> str:
         return f"<Jobs{matching.listing(list(self))}>"
@@ -42,13 +54,13 @@ class Jobs:
     @property
     def held(self) -> list[Job]:
         """Those that the policy denied when they were to run. An invalidation brings them back."""
-        return self._jobs(self._entries(held=True))
+        return self._jobs(self._entries("held"))
 
     def where(
         self, job: Which | None = None, *, queue: str | None = None, tenant: TenantId | None = None
     ) -> "Jobs":
         """A narrower view, on which everything here works too."""
-        name = None if job is None else _name_of(job)
+        name = None if job is None else self._name_of(job)
         queue = None if queue is None else self._recorder.app.registry.checked_queue(queue)
         who = None if tenant is None else some_tenant(tenant)
 
@@ -60,25 +72,25 @@ class Jobs:
         return Jobs(self._recorder, test)
 
     def clear(self) -> None:
-        for entry in (*self._entries(), *self._entries(held=True)):
-            self._recorder.take(entry)
+        for entry in self._entries(*ANY_STATE):
+            self._recorder.delete(entry)
 
     def assert_enqueued(self, wanted: Which | Call, *, times: int | None = None) -> Job | None:
         """Pass a job, or `job.bind(...)` to check its arguments and what `using` gave it.
 
-        It must wait at least once, or exactly `times`. Returns the first that matches.
+        It must be there at least once, or exactly `times`. Returns the first that matches.
         """
         __tracebackhide__ = True
         if times is not None and (not checks.is_integer(times) or times < 0):
             checks.refuse("times", times, "a whole number")
         named = self.where(wanted.spec.name if isinstance(wanted, Call) else wanted)
         expectation = matching.Expectation(wanted)
-        found = [job for job in named if expectation.fits(job)]
+        found = [job for job in named._everything() if expectation.fits(job)]
         if not found if times is None else len(found) != times:
             expected = "at least once" if times is None else f"{times} time{'s' * (times != 1)}"
             raise AssertionError(
                 f"Expected {expectation} to be enqueued {expected}, but found {len(found)}. "
-                f"Enqueued:{matching.listing(list(Jobs(self._recorder)))}"
+                f"Enqueued:{matching.listing(Jobs(self._recorder)._everything())}"
             )
         return found[0] if found else None
 
@@ -88,62 +100,70 @@ class Jobs:
 
     def run_one(self) -> Any:
         """Run the next job and return its result. Its error is raised, and it is not retried."""
-        return run_here(self._run_one)
+        return self._recorder.loop.run(self._run_one).unwrap()
 
     async def arun_one(self) -> Any:
         """The same, with `async def` jobs on this loop."""
-        return await self._run_one(run_on_a_thread)
+        return (await self._run_one(run_on_a_thread)).unwrap()
 
     def drain(self) -> int:
         """Run jobs, delayed ones and children too, until none is left. Returns how many."""
-        return run_here(self._drain)
+        count: int = self._recorder.loop.run(self._drain).unwrap()
+        return count
 
     async def adrain(self) -> int:
-        return await self._drain(run_on_a_thread)
+        count: int = (await self._drain(run_on_a_thread)).unwrap()
+        return count
 
-    async def _run_one(self, in_thread: InThread) -> Any:
-        for entry in self._in_turn():
-            if self._recorder.take(entry):
-                ran, result = await self._recorder.run(entry, in_thread)
-                if ran:
-                    return result
+    async def _run_one(self, in_thread: InThread) -> Ran:
+        while entries := self._next_due():
+            if (ran := await self._recorder.run(entries[0], in_thread)) and ran.outcome:
+                return ran
         everything = matching.listing(list(Jobs(self._recorder)))
         denied = f" The tenant policy holds {len(self.held)}." if self.held else ""
         raise AssertionError(f"There is no job to run.{denied} Enqueued:{everything}")
 
-    async def _drain(self, in_thread: InThread) -> int:
+    async def _drain(self, in_thread: InThread) -> Ran:
+        """The run that failed, or else the count."""
         count = 0
-        for _ in range(MAX_GENERATIONS):
-            if not (entries := self._in_turn()):
-                return count
-            # What is delayed waits for the children of what is not.
-            for entry in [entry for entry in entries if not _delay(entry)] or entries:
-                if self._recorder.take(entry):
-                    count += (await self._recorder.run(entry, in_thread))[0]
-        raise AssertionError(
-            f"Jobs still enqueue jobs after {MAX_GENERATIONS:,} generations. For one that enqueues "
-            f"itself, use run_one(). Enqueued:{matching.listing(list(self))}"
-        )
+        while entries := self._next_due():
+            for entry in entries:
+                if entry.parents >= MAX_GENERATIONS:
+                    raise AssertionError(
+                        f"Jobs still enqueue jobs after {MAX_GENERATIONS:,} generations, down to "
+                        f"{entry.parcel.name}. For one that enqueues itself, use run_one()."
+                    )
+                if (ran := await self._recorder.run(entry, in_thread)) and ran.outcome:
+                    if ran.outcome.failed:
+                        return ran
+                    count += 1
+        return Ran(result=count)
 
-    def _in_turn(self) -> list[Entry]:
-        """The soonest due first, then the highest priority, then the oldest."""
+    def _next_due(self) -> list[Entry]:
+        """Those that are due, or else those that will be first: by priority, and then by age."""
         ours = [entry for entry in self._entries() if not entry.parcel.remote]
-        return sorted(ours, key=lambda entry: (_delay(entry), -entry.parcel.lane.priority))
+        now = max(self._recorder.clock, min((entry.due for entry in ours), default=0))
+        due = (entry for entry in ours if entry.due <= now)
+        return sorted(due, key=lambda entry: -entry.parcel.lane.priority)
 
-    def _entries(self, held: bool = False) -> list[Entry]:
-        entries = self._recorder.entries()
-        return [entry for entry in entries if entry.held == held and self._test(entry.parcel)]
+    def _entries(self, *states: str) -> list[Entry]:
+        entries, wanted = self._recorder.entries(), states or ("waiting",)
+        return [entry for entry in entries if entry.state in wanted and self._test(entry.parcel)]
+
+    def _everything(self) -> list[Job]:
+        return self._jobs(self._entries(*ANY_STATE))
 
     def _jobs(self, entries: list[Entry]) -> list[Job]:
         return [self._recorder.runner.job_of(entry.parcel) for entry in entries]
 
-
-def _name_of(job: Which) -> str:
-    if not isinstance(job, Enqueuer | str):
-        checks.refuse("The job", job, "one that the app has registered, or its name")
-    return job if isinstance(job, str) else job.name
-
-
-def _delay(entry: Entry) -> float:
-    parcel = entry.parcel
-    return parcel.delay or max(0.0, (parcel.at or 0) - time.time())
+    def _name_of(self, job: Which) -> str:
+        """A misspelt name would let an assertion pass unseen."""
+        if isinstance(job, Enqueuer):
+            return job.name
+        registry = self._recorder.app.registry
+        if spec := registry.jobs.get(checks.text("The job", job)):
+            return spec.name
+        if job not in registry.remote_names:
+            hint = suggest(job, [*registry.jobs, *registry.remote_names])
+            raise ConfigError(f"The app has no job named {job!r}.{hint}")
+        return job

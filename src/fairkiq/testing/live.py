@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from fairkiq.backends.redis.backend import RedisBackend
 from fairkiq.core.job import Job
+from fairkiq.testing.loops import LoopThread
 from fairkiq.testing.modes import standing_in
-from fairkiq.testing.runner import fulfil
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -57,25 +57,30 @@ class Live:
         return asyncio.run_coroutine_threadsafe(wait(), self._loop)
 
     async def _is_drained(self) -> bool:
-        """A job that has come due is not in its lane at once."""
-        before = await self._worker.idle()
-        return not self._controls.has_due_jobs() and await self._worker.idle() == before
+        """A job that has come due, or is to be released, is not in its lane at once."""
+        worker = self._worker
+        before = await worker.idle()
+        if self._controls.has_jobs_on_the_way(worker.queues) or worker.is_reviewing:
+            return False
+        return await worker.idle() == before
 
     async def __aenter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self._store())
-            await self._start().__aenter__()
+            await self._start()
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         with self._stack:
-            await self._worker.__aexit__()
+            await self._stop()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self._store())
-            stack.enter_context(self._worker_thread())
+            loop = stack.enter_context(closing(LoopThread()))
+            loop.submit(self._start()).result()
+            stack.callback(lambda: loop.submit(self._stop()).result())
             self._stack = stack.pop_all()
         return self
 
@@ -99,29 +104,12 @@ class Live:
             finally:
                 self._app.hooks["error"].remove(note)
 
-    def _start(self) -> "Worker":
+    async def _start(self) -> None:
         self._loop, self._thread = asyncio.get_running_loop(), threading.current_thread()
-        self._worker = self._app.worker(**self._options)
-        return self._worker
+        self._worker: Worker = await self._app.worker(**self._options).__aenter__()
 
-    @contextmanager
-    def _worker_thread(self) -> Iterator[None]:
-        started, stop = threading.Event(), asyncio.Event()
-
-        async def work() -> None:
-            async with self._start():
-                started.set()
-                await stop.wait()
-
-        ended: Future[None] = Future()
-        ended.add_done_callback(lambda _: started.set())
-        run = (ended, lambda: asyncio.run(work()))
-        threading.Thread(target=fulfil, args=run, name="fairkiq-testing", daemon=True).start()
-        started.wait()
-        if ended.done():
-            ended.result()
+    async def _stop(self) -> None:
         try:
-            yield
+            await self._worker.__aexit__()
         finally:
-            self._loop.call_soon_threadsafe(stop.set)
-            ended.result()
+            self._app.store.shut_out(self._worker.switchboard)

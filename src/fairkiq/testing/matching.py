@@ -11,23 +11,26 @@ from fairkiq.core.options import Overrides
 from fairkiq.core.text import printable
 from fairkiq.definition import Enqueuer
 
+OPTIONS = ("priority", "delay", "at", "queue", "tenant", "retry", "custom")
 MAX_LISTED = 30
 MAX_VALUE = 500
 
 
 class Expectation:
-    def __init__(self, wanted: Call | Enqueuer[...] | str) -> None:
+    def __init__(self, wanted: Call | Enqueuer[..., Any] | str) -> None:
         self._call: tuple[Call, Job] | None = None
         if isinstance(wanted, Call):
             self._name, overrides = wanted.spec.name, wanted.overrides
-            wanted.packer.unpack(wanted, job := wanted.packer.job(wanted))
+            wanted.packer.unpack(wanted, job := wanted.packer.job(wanted, ""))
             self._call = wanted, job
         elif isinstance(wanted, str):
             self._name, overrides = wanted, Overrides()
         else:
             self._name, overrides = wanted.name, wanted.overrides
         given = structs.asdict(overrides)
-        self._options = {name: value for name, value in given.items() if value is not None}
+        self._options = {
+            name: value for name, value in given.items() if value is not None and name in OPTIONS
+        }
 
     def fits(self, job: Job) -> bool:
         for name, value in self._options.items():
@@ -39,8 +42,8 @@ class Expectation:
         if self._call is None:
             return True
         call, wanted = self._call
-        by_name = call.spec.signature.by_name
-        return by_name(job.args, job.kwargs) == by_name(wanted.args, wanted.kwargs)
+        form = call.spec.signature.beyond_defaults
+        return form(job.args, job.kwargs) == form(wanted.args, wanted.kwargs)
 
     def __str__(self) -> str:
         what = _as_a_call(self._call[1]) if self._call else self._name
@@ -55,7 +58,7 @@ def listing(jobs: Sequence[Job]) -> str:
 
 
 def _describe(job: Job) -> str:
-    options = {name: getattr(job, name) for name in Overrides.__struct_fields__}
+    options = {name: getattr(job, name) for name in OPTIONS}
     stated = {name: value for name, value in options.items() if name != "retry" and value}
     retry = {} if job.retry is True else {"retry": job.retry}
     return f"{_as_a_call(job)} with {_pairs(stated | retry)}"

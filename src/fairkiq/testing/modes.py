@@ -1,7 +1,7 @@
 """The two ways to do without a store."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from fairkiq.testing.jobs import Jobs
@@ -24,9 +24,14 @@ def inline(app: "App") -> AbstractContextManager[Jobs]:
 
 @contextmanager
 def _recording(app: "App", at_once: bool) -> Iterator[Jobs]:
-    recorder = Recorder(app, at_once)
-    with standing_in(app, recorder):
-        yield Jobs(recorder)
+    recorder, before = Recorder(app, at_once), app.client.sequel
+    with standing_in(app, recorder), closing(recorder):
+        app.client.sequel = recorder
+        try:
+            yield Jobs(recorder)
+        finally:
+            app.client.sequel = before
+            app.store.shut_out(recorder.runner)
 
 
 @contextmanager

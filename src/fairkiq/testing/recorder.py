@@ -1,17 +1,22 @@
 """A backend that keeps what is pushed in a list."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from msgspec import Struct
 
 from fairkiq.backends.locate import is_faktory
 from fairkiq.core.errors import ConfigError, Unsupported
-from fairkiq.core.outcome import Parcel
-from fairkiq.testing.runner import Runner, run_here, run_on_a_thread
+from fairkiq.core.outcome import Outcome, Parcel, Refusal
+from fairkiq.core.status import BatchStatus
+from fairkiq.testing.books import Books, ties_in
+from fairkiq.testing.loops import LoopThread, run_on_a_thread
+from fairkiq.testing.runner import Ran, Runner, generation
 from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:
@@ -22,7 +27,13 @@ MAX_INLINE_DEPTH = 25
 
 class Entry(Struct, eq=False):
     parcel: Parcel
-    held: bool = False
+    due: float
+    """By the recorder's clock."""
+    parents: int
+    state: Literal["waiting", "held", "ran"] = "waiting"
+
+
+_just_recorded: ContextVar[list[Entry] | None] = ContextVar("fairkiq.testing.new", default=None)
 
 
 class Recorder:
@@ -30,65 +41,150 @@ class Recorder:
 
     def __init__(self, app: "App", at_once: bool) -> None:
         self.app = app
-        self.runner = Runner(app)
+        self.loop = LoopThread()
+        self.runner = Runner(app, self._note, self.require)
         self.producer = self.policy_feed = self
+        self.clock = 0.0
+        """It jumps to the due time of each job that runs."""
         self._at_once = at_once
-        self._vet = _checks_of_the_real_store(app)
+        self._books = Books(lambda parcel: self._record([parcel]), self._withdraw)
         self._entries: dict[Entry, None] = {}  # a set that keeps its order
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._on_faktory = False
+        with suppress(ConfigError):  # a test needs no sound URL
+            self._on_faktory = is_faktory(app.store.configured_url() or "")
 
     def entries(self) -> list[Entry]:
         with self._lock:
             return list(self._entries)
 
-    def take(self, entry: Entry) -> bool:
+    def delete(self, entry: Entry) -> None:
         with self._lock:
-            return self._entries.pop(entry, False) is None
+            if (
+                self._entries.pop(entry, False) is None
+                and entry.parcel.tied
+                and entry.state != "ran"
+            ):
+                self._books.finish(entry.parcel, "cancelled")
 
-    async def run(self, entry: Entry, in_thread: InThread) -> tuple[bool, Any]:
-        """Run an entry that has been taken. Gives whether the policy let it, and its result."""
-        ran, result = await self.runner.run(entry.parcel, in_thread)
-        if not ran and self.app.policy and self.app.policy.options.on_deny == "hold":
-            self._add([Entry(entry.parcel, held=True)])
-        return ran, result
-
-    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
-        if entries := self._record(parcels):
-            run_here(partial(self._run_at_once, entries))
-        return []
-
-    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]:
-        await self._run_at_once(self._record(parcels), run_on_a_thread)
-        return []
-
-    def _record(self, parcels: Sequence[Parcel]) -> list[Entry]:
-        """Returns those to run now."""
-        for parcel in parcels:
-            self._vet(parcel)
-        self._add(entries := [Entry(parcel) for parcel in parcels])
-        return [entry for entry in entries if self._at_once and not entry.parcel.remote]
-
-    def _add(self, entries: Iterable[Entry]) -> None:
+    async def run(self, entry: Entry, in_thread: InThread) -> Ran | None:
+        """None if it waits no longer."""
+        parcel = entry.parcel
         with self._lock:
-            self._entries.update(dict.fromkeys(entries))
+            if entry not in self._entries or entry.state != "waiting":
+                return None
+            entry.state, self.clock = "ran", max(self.clock, entry.due)
+            if not self._at_once:  # inline, what has run is all that there is to assert on
+                del self._entries[entry]
+            if parcel.tied:
+                self._books.move(parcel, "running")
+        ran = await self.runner.run(parcel, entry.parents, in_thread)
+        with self._lock:
+            if (
+                ran.outcome is None
+                and self.app.policy
+                and self.app.policy.options.on_deny == "hold"
+            ):
+                entry.state, self._entries[entry] = "held", None
+                if parcel.tied:
+                    self._books.move(parcel, "held")
+            elif parcel.tied and ran.outcome:
+                self._books.finish(parcel, ran.outcome.how_it_ends(), ran.outcome.report)
+            elif parcel.tied:
+                self._books.finish(parcel, "cancelled")
+        return ran
 
-    async def _run_at_once(self, entries: list[Entry], in_thread: InThread) -> None:
+    # Inline. Jobs run once their enqueue is over, so that client middleware sees none of it.
+
+    def run_new(self) -> None:
+        if entries := self._take_new():
+            for ran in self.loop.run(partial(self._run_all, entries)):
+                ran.unwrap()
+
+    async def arun_new(self) -> None:
+        for ran in await self._run_all(self._take_new(), run_on_a_thread):
+            ran.unwrap()
+
+    def _take_new(self) -> list[Entry]:
+        entries = _just_recorded.get() or []
+        _just_recorded.set(None)
+        if entries and generation.get() >= MAX_INLINE_DEPTH:
+            raise AssertionError(
+                f"Jobs have enqueued jobs {MAX_INLINE_DEPTH} deep, down to "
+                f"{entries[0].parcel.name}. For one that enqueues itself, use fake() and run_one()."
+            )
+        return entries
+
+    async def _run_all(self, entries: list[Entry], in_thread: InThread) -> list[Ran]:
+        runs = []
         for entry in entries:
-            if self.runner.depth() >= MAX_INLINE_DEPTH:
-                raise AssertionError(
-                    f"Jobs have enqueued jobs {MAX_INLINE_DEPTH} deep, down to "
-                    f"{entry.parcel.name}. For one that enqueues itself, use fake() and run_one()."
-                )
-            if self.take(entry):
-                await self.run(entry, in_thread)
+            runs.append(await self.run(entry, in_thread) or Ran())
+            entries += self._take_new()  # a batch's callbacks
+        return runs
+
+    # As a store.
+
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        if self._on_faktory:
+            from fairkiq.backends.faktory.translation import to_faktory
+
+            for parcel in parcels:
+                to_faktory(parcel, self.app.wire.tenant_key)
+        return self._record(parcels)
+
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        return self.push(parcels)
+
+    def _record(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        refusals, new = [], []
+        with self._lock:
+            for parcel in parcels:
+                if parcel.tied and (refusal := self._books.admit(parcel)):
+                    refusals.append(refusal)
+                    continue
+                delay = parcel.delay or max(0.0, (parcel.at or 0) - time.time())
+                self._entries[entry := Entry(parcel, self.clock + delay, generation.get())] = None
+                if self._at_once and not parcel.remote:
+                    new.append(entry)
+        if new:
+            _just_recorded.set([*(_just_recorded.get() or ()), *new])
+        return refusals
+
+    def _withdraw(self, jid: str) -> Parcel | None:
+        with self._lock:
+            for entry in self._entries:
+                if entry.parcel.jid == jid and entry.state != "ran":
+                    del self._entries[entry]
+                    return entry.parcel
+        return None
+
+    def _note(self, progress: Outcome) -> None:
+        self._books.amend(ties_in(progress.claim.payload).jid, progress=progress.report)
 
     def sync(self, version: int, counts: Mapping[str, int]) -> tuple[int, set[str] | None]:
         return version, set()
 
     def invalidate(self, tenant: str | None) -> None:
+        self.require("invalidate")
         for entry in self.entries():
-            if tenant in (None, entry.parcel.lane.tenant):
-                entry.held = False
+            if entry.state == "held" and tenant in (None, entry.parcel.lane.tenant):
+                entry.state = "waiting"
+
+    @property
+    def records(self) -> Books:
+        self.require("track")
+        return self._books
+
+    @property
+    def batches(self) -> "_Batches":
+        self.require("batch")
+        return _Batches(self, self._books)
+
+    def require(self, feature: str) -> None:
+        if self._on_faktory:
+            from fairkiq.backends.faktory.features import require
+
+            require(feature)
 
     def _needs_a_store(self, *args: object, **kwargs: object) -> NoReturn:
         raise Unsupported(
@@ -103,14 +199,25 @@ class Recorder:
     def controls(self) -> NoReturn:
         self._needs_a_store()
 
+    @property
+    def schedules(self) -> NoReturn:
+        self._needs_a_store()
+
     def close(self) -> None:
-        pass
+        self.loop.close()
 
 
-def _checks_of_the_real_store(app: "App") -> Callable[[Parcel], object]:
-    with suppress(ConfigError):  # a test needs no sound URL
-        if is_faktory(app.store.configured_url() or ""):
-            from fairkiq.backends.faktory.translation import to_faktory
+class _Batches:
+    """Inline, closing a batch runs its callbacks."""
 
-            return partial(to_faktory, tenant_key=app.wire.tenant_key)
-    return lambda parcel: None
+    def __init__(self, recorder: Recorder, books: Books) -> None:
+        self._recorder = recorder
+        self._books = books
+        self.open = books.open
+
+    def status(self, batch: str) -> BatchStatus | None:
+        return self._books.status(batch)
+
+    def close(self, batch: str, aborted: bool) -> None:
+        self._books.close(batch, aborted)
+        self._recorder.run_new()

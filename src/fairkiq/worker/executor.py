@@ -5,38 +5,28 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fairkiq.core import crashes
-from fairkiq.core.context import running_job, surrounding_tenant
+from fairkiq.core.context import current_run, surrounding_tenant
 from fairkiq.core.errors import ConfigError, UnknownJob
 from fairkiq.core.job import Job
-from fairkiq.core.middleware import Passage
-from fairkiq.core.options import NO_OPTIONS, Options
+from fairkiq.core.options import NO_OPTIONS
 from fairkiq.core.outcome import Claim
-from fairkiq.core.registry import JobSpec
 from fairkiq.core.retry import attempt_of, retry_of
 from fairkiq.core.text import show
-from fairkiq.core.wire import Envelope, epoch_seconds
+from fairkiq.core.wire import PLAIN, epoch_seconds
+from fairkiq.worker.run import Host, Run
 from fairkiq.worker.threads import InThread
+from fairkiq.worker.timeouts import Timeouts
 
 if TYPE_CHECKING:
     from fairkiq.app import App
 
 
-class Run(Passage):
-    """One attempt at a job. When it is over, `error` says how it went."""
-
-    __slots__ = ("claim", "envelope", "job", "options", "spec", "started")
-    claim: Claim
-    envelope: Envelope
-    job: Job
-    options: Options
-    spec: JobSpec | None
-    started: bool
-
-
 class Executor:
     """`run` and `arun` never raise. Call each in a fresh context, so that runs share nothing."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: "App", host: Host, timeouts: Timeouts) -> None:
+        self._host = host
+        self._timeouts = timeouts
         self._app = app
         self._jobs = app.registry.jobs
         self._propagated = app.propagated
@@ -47,6 +37,7 @@ class Executor:
         """Runs no user code. Raises BadPayload for what is no job."""
         run = Run()
         run.claim = claim
+        run.host = self._host
         run.started = False
         run.envelope = envelope = self._read(claim.payload)
         run.spec = spec = self._jobs.get(envelope.name)
@@ -66,6 +57,8 @@ class Executor:
             attempt_of(envelope),
             epoch_seconds(envelope.enqueued_at),
         )
+        if (ours := envelope.ours) is not PLAIN:
+            run.job.tick, run.job.batch = ours.tick, ours.batch
         return run
 
     def run(self, run: Run) -> None:
@@ -97,25 +90,29 @@ class Executor:
     def _set_scene(self, run: Run) -> Callable[..., Any] | None:
         """Returns what to call, or None if the run has already failed."""
         job, spec = run.job, run.spec
-        running_job.set(job)
+        current_run.set(run)
         if job.tenant is not None:
             surrounding_tenant.set(job.tenant)
         try:
             if job.custom:
                 self._propagated.restore(job.custom)
-            if run.envelope.ours.crashes and (verdict := crashes.verdict(run.envelope.ours)):
-                raise verdict
+            if (ours := run.envelope.ours) is not PLAIN:
+                if ours.overran:
+                    run.started = True  # it did, in the process that was ended for it
+                    raise run.timeout_error()
+                if verdict := crashes.verdict(ours):
+                    raise verdict
             if spec is None:
                 raise UnknownJob(f"This worker has no job named {show(job.name)}.")
             if job.args and type(job.args[-1]) is dict:
                 spec.signature.arrange(job.args, job.kwargs)
             spec.signature.load(job.args, job.kwargs)
             run.started = True
-            if not spec.is_class:
-                return spec.target
-            job.instance = spec.target()
-            perform: Callable[..., Any] = job.instance.perform
-            return perform
+            function = spec.target
+            if spec.is_class:
+                job.instance = function()
+                function = job.instance.perform
+            return self._timeouts.around(run, function) if run.options.timeout else function
         except BaseException as error:
             run.fail(error)
             self._app.metrics.meter.count_false_start(job, error)

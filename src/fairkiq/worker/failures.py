@@ -9,7 +9,7 @@ from fairkiq.core.errors import Discard, Retry
 from fairkiq.core.hooks import Event, Hook
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import judge
-from fairkiq.worker.executor import Run
+from fairkiq.worker.run import Run
 from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:

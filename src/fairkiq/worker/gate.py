@@ -13,8 +13,8 @@ from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Hold, Outcome
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
-from fairkiq.worker.executor import Run
 from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, Reviewer, log_first_error
+from fairkiq.worker.run import Run
 
 log = logging.getLogger("fairkiq")
 

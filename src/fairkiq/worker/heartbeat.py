@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
@@ -27,7 +27,7 @@ class Heartbeat:
         self._on_signal = on_signal
         self._profiles: dict[int, Profile] = {}
         self._heard_at: dict[int, float] = {}
-        self._retired: list[tuple[str, bool]] = []
+        self._retired: list[tuple[str, bool, Collection[int]]] = []
         self._news = asyncio.Event()
         self._closing = False
         self._next_survey: float | None = None
@@ -39,11 +39,11 @@ class Heartbeat:
         self._profiles[profile.pid] = profile
         self._heard_at[profile.pid] = time.monotonic()
 
-    def retire(self, pid: int, crashed: bool) -> None:
+    def retire(self, pid: int, crashed: bool, overran: Collection[int] = ()) -> None:
         """The process has ended: put back its jobs now."""
         self._heard_at.pop(pid, None)
         if profile := self._profiles.pop(pid, None):
-            self._retired.append((profile.identity, crashed))
+            self._retired.append((profile.identity, crashed, overran))
             self._news.set()
 
     def close(self) -> None:

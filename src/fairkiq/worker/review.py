@@ -56,7 +56,12 @@ class Reviewer:
         self.policy = policy
         self._sooner: dict[Group, float] = {}
         self._under_way: dict[Group, asyncio.Task[None]] = {}
+        self._asking = False
         self.interval = max(1.0, policy.options.ttl) if policy else 1.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._asking or self._under_way or self._sooner)
 
     def review_in(self, key: Group, seconds: float) -> None:
         """Bring the review of these held jobs forward, if there are any."""
@@ -83,10 +88,13 @@ class Reviewer:
 
     async def _due(self, holds: Holds) -> list[Group]:
         sooner, self._sooner = self._sooner, {}
+        self._asking = True
         try:
             return await holds.due(self.interval, sooner)
         except StoreError:  # the exchange reports an outage
             return []
+        finally:
+            self._asking = False
 
     def _begin(self, holds: Holds, key: Group) -> None:
         """Each group on its own, so that a long review holds up no other tenant."""

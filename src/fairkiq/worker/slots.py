@@ -2,18 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING
 
 from fairkiq.core import crashes
-from fairkiq.core.errors import BadPayload
+from fairkiq.core.errors import BadPayload, Interrupted
 from fairkiq.core.outcome import Claim, Outcome
-from fairkiq.worker.executor import Executor, Run
+from fairkiq.core.ties import is_tracked
+from fairkiq.core.wire import PLAIN
+from fairkiq.worker import endings
+from fairkiq.worker.executor import Executor
 from fairkiq.worker.failures import follow_up
 from fairkiq.worker.gate import Gate
 from fairkiq.worker.review import Reviewer
+from fairkiq.worker.run import Run
+from fairkiq.worker.switchboard import Switchboard
 from fairkiq.worker.threads import Threads
+from fairkiq.worker.timeouts import Timeouts
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -28,10 +34,14 @@ class Slots:
         count: int,
         threads: Threads,
         reviewer: Reviewer,
+        switchboard: Switchboard,
+        timeouts: Timeouts,
         wake: Callable[[], None],
     ) -> None:
         self._app = app
-        self._executor = Executor(app)
+        self._executor = Executor(app, switchboard, timeouts)
+        self._switchboard = switchboard
+        self._cancellable: dict[int, Run] = {}
         self._count = count
         self._threads = threads
         self._wake = wake
@@ -48,12 +58,14 @@ class Slots:
         self._wary = False  # more suspects probably follow, so claim one job at a time
         self.held = 0
         """Claims whose outcome has not been taken."""
+        self.lent = 0
+        """Slots on top of the count, in place of those that are stuck."""
 
     @property
     def wanted(self) -> int:
         if self._closed or self._suspect:
             return 0
-        return 1 if self._wary else self._count - self.held
+        return 1 if self._wary else max(0, self._count + self.lent - self.held)
 
     @property
     def has_outcomes(self) -> bool:
@@ -62,6 +74,10 @@ class Slots:
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
         self.held -= len(outcomes)
+        if self._cancellable or self._switchboard.cancelled:
+            for outcome in outcomes:
+                self._cancellable.pop(outcome.claim.token, None)
+            self._switchboard.cancelled &= self._cancellable.keys()
         if self._gate and self._of_runs:
             self._gate.count(self._of_runs)
             self._of_runs = []
@@ -90,7 +106,17 @@ class Slots:
                 log.error("A payload in %r is not a job (%s). It is dead.", claim.lane.queue, error)
                 self._settle(Outcome(claim, "dead"))
                 continue
-            if not (run.envelope.ours.crashes and crashes.must_run_alone(run.envelope.ours)):
+            ours = run.envelope.ours
+            if ours is PLAIN and not run.options.expires:
+                yield run
+                continue
+            if is_tracked(ours.ties):
+                self._cancellable[claim.token] = run
+            if claim.token in self._switchboard.cancelled:
+                self._settle(Outcome(claim, "return"))  # the store ends it
+            elif expiry := endings.expiry(run):
+                self._settle(expiry)
+            elif not crashes.must_run_alone(ours):
                 yield run
             elif self._suspect:
                 self._settle(Outcome(claim, "return"))
@@ -107,9 +133,17 @@ class Slots:
             self._wake()
         self._wary = self._suspect is not None
 
+    def cancel(self, tokens: Iterable[int]) -> None:
+        for token in tokens:
+            self._switchboard.cancelled.add(token)
+            run, task = self._cancellable.get(token), self._tasks.get(token)
+            # A thread cannot be cancelled, and the hooks of a run that has failed must not be.
+            if run and task and run.spec and run.spec.is_async and run.error is None:
+                self._loop.call_soon(task.cancel)  # once it has begun, or it would never report
+
     def close(self) -> None:
-        """Start nothing more."""
-        self._closed = True
+        """Start nothing more, and ask jobs to stop at their next checkpoint."""
+        self._closed = self._switchboard.stop_all = True
         if self._suspect and self._suspect_waits:
             self._suspect_waits = False
             self._settle(Outcome(self._suspect.claim, "return"))
@@ -126,7 +160,9 @@ class Slots:
             await asyncio.wait(tasks.values(), timeout=grace)
 
     def _launch(self, run: Run) -> None:
-        if self._closed:  # while it waited for the policy
+        if (
+            self._closed or run.claim.token in self._switchboard.cancelled
+        ):  # while it waited for the policy
             self._settle(Outcome(run.claim, "return"))
         elif self._executor.async_layers or (run.spec and run.spec.is_async):
             self._spawn(run, self._run_as_task(run), Context())
@@ -143,7 +179,9 @@ class Slots:
 
     def _ran(self, run: Run) -> None:
         if run.error is None:
-            self._conclude(Outcome(run.claim))
+            self._conclude(endings.success(run) if run.envelope.ours.ties else Outcome(run.claim))
+        elif self._switchboard.wants_stopped(run.claim) and _is_a_stop(run.error):
+            self._settle(Outcome(run.claim, "resume"))
         elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
             self._spawn(run, self._follow_up(run, run.error), run.context)
 
@@ -165,3 +203,9 @@ class Slots:
         if not self._outcomes:
             self._wake()
         self._outcomes.append(outcome)
+
+
+def _is_a_stop(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # from a task group inside the job
+        return all(map(_is_a_stop, error.exceptions))
+    return isinstance(error, Interrupted | asyncio.CancelledError)

@@ -1,68 +1,27 @@
-"""Starts worker processes, beats for them, and replaces those that die. It runs no user code.
-
-Each child has a socket to the supervisor. Signals' names go down it, one to a line; `Report`s
-come up. When it closes, the child knows that the supervisor is gone.
-"""
+"""Starts worker processes, beats for them, and replaces those that die. It runs no user code."""
 
 import asyncio
 import logging
-import os
 import signal
-import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import msgspec
-
 from fairkiq.backends.locate import open_backend
-from fairkiq.backends.protocol import Backend, Profile
+from fairkiq.backends.protocol import Backend
 from fairkiq.worker.heartbeat import Heartbeat
+from fairkiq.worker.process import Process, Report
 
 log = logging.getLogger("fairkiq")
 
-KILL_GRACE = 4.0  # after the timeout, so that 25 s fits in the 30 that platforms allow
 MAX_RESTART_PAUSE = 10.0
-# glibc gives each thread a heap of its own, and each heap keeps what it once needed.
-CHILD_DEFAULTS = {"MALLOC_ARENA_MAX": "2"}
 SIGNALS = ("TERM", "INT", "TSTP", "TTIN")
-
-
-class Report(msgspec.Struct):
-    url: str
-    """Only the app knows its store, and the supervisor does not import the app."""
-    profile: Profile
-    metrics: list[msgspec.Raw] = []
 
 
 Observer = Callable[[Backend, Report], object]
 
 
-class _Child:
-    def __init__(self, process: asyncio.subprocess.Process, writer: asyncio.StreamWriter) -> None:
-        self.process = process
-        self.writer = writer
-        self.started = False
-        self.quiet = False
-        self.dismissed = False
-
-    def send(self, name: str) -> None:
-        if not self.writer.is_closing():
-            self.writer.write(f"{name}\n".encode())
-
-    def dismiss(self, timeout: float) -> None:
-        self.dismissed = True
-        self.send("TERM")
-        asyncio.get_running_loop().call_later(timeout + KILL_GRACE, self._kill)
-
-    def _kill(self) -> None:
-        if self.process.returncode is None:
-            log.error("Process %d has not stopped in time, and is killed.", self.process.pid)
-            with suppress(ProcessLookupError):
-                self.process.kill()
-
-
 class Supervisor:
-    """`command` starts a child, and gets the number of its socket as one more argument.
+    """`command` starts a child with this many `slots`.
 
     A child that fails before any has ever started ends the run, since waiting will not mend a
     wrong setting. With `wait_for_reload`, the supervisor waits for `reload` instead.
@@ -72,16 +31,18 @@ class Supervisor:
         self,
         command: Sequence[str],
         processes: int,
+        slots: int,
         timeout: float,
         observer: Observer | None = None,
         wait_for_reload: bool = False,
     ) -> None:
         self._command = command
         self._processes = processes
+        self._slots = slots
         self._timeout = timeout
         self._observer = observer
         self._wait_for_reload = wait_for_reload
-        self._children: set[_Child] = set()
+        self._children: set[Process] = set()
         self._stores: dict[str, tuple[Backend, Heartbeat, asyncio.Task[None]]] = {}
         self._ever_started = False
         self._quiet = False
@@ -113,19 +74,30 @@ class Supervisor:
     def reload(self) -> None:
         """Replace every child, gracefully."""
         for child in self._children:
-            child.dismiss(self._timeout)
+            child.dismiss()
         self._changed.set()
         self._changed = asyncio.Event()
 
     async def _keep_one_running(self) -> None:
+        """A child that is leaving can overlap its successor, but never are there three."""
         pause = 0.0
+        lives: set[asyncio.Task[None]] = set()
         while not self._stopping:
             changed = self._changed
-            child = await self._run_child()
+            child = await Process(self._timeout).start(self._command, self._slots)
+            self._children.add(child)
+            if self._quiet:
+                child.send("TSTP")
+            if changed.is_set():
+                child.dismiss()
+            lives.add(asyncio.create_task(self._see_out(child)))
+            await child.leaving.wait()
+            if len(lives := {life for life in lives if not life.done()}) > 1:
+                _, lives = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
+
             if child.started or child.dismissed:
                 pause = 0.0
-                continue
-            if self._wait_for_reload:
+            elif self._wait_for_reload:
                 log.error("The worker did not start. Waiting for a file to change.")
                 await changed.wait()
             elif not self._ever_started:
@@ -135,56 +107,28 @@ class Supervisor:
                 pause = min(MAX_RESTART_PAUSE, 2 * pause or 0.25)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), pause)
+        await asyncio.gather(*lives)
 
-    async def _run_child(self) -> _Child:
-        changed = self._changed
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = await asyncio.create_subprocess_exec(
-                *self._command,
-                str(theirs.fileno()),
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env=CHILD_DEFAULTS | os.environ,
-            )
-        reader, writer = await asyncio.open_connection(sock=ours, limit=2**30)
-        child = _Child(process, writer)
-        self._children.add(child)
-        if self._quiet:
-            child.send("TSTP")
-        if changed.is_set():
-            child.dismiss(self._timeout)
-
-        listening = asyncio.create_task(self._listen(child, reader))
-        status = await process.wait()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # what its jobs started must not overlap a rerun
-        # Read its last words. The end of the socket may never come: a job may have forked.
-        await asyncio.wait([listening], timeout=0.1)
-        listening.cancel()
-        writer.close()
-        self._children.remove(child)
-
-        if not child.dismissed and (child.started or status < 0):
+    async def _see_out(self, child: Process) -> None:
+        try:
+            status = await child.wait(self._hear)
+        finally:
+            self._children.remove(child)
+            child.leaving.set()
+        on_purpose = child.dismissed or (child.quiet and status == 0)
+        if not on_purpose and (child.started or status < 0):
             how = f"by signal {-status}" if status < 0 else f"with status {status}"
             log.log(
-                logging.ERROR if status else logging.INFO, "Process %d ended %s.", process.pid, how
+                logging.ERROR if status else logging.INFO, "Process %d ended %s.", child.pid, how
             )
-        on_purpose = child.dismissed or (child.quiet and status == 0)
         for _, heartbeat, _ in self._stores.values():
-            heartbeat.retire(process.pid, crashed=not on_purpose)
-        return child
+            heartbeat.retire(child.pid, not on_purpose, child.overran)
 
-    async def _listen(self, child: _Child, reader: asyncio.StreamReader) -> None:
-        with suppress(ConnectionError, asyncio.IncompleteReadError):
-            while True:
-                report = msgspec.json.decode(await reader.readuntil(), type=Report)
-                self._heartbeat_for(report.url).report(report.profile)
-                if self._observer:
-                    self._observer(self._stores[report.url][0], report)
-                child.quiet = report.profile.state == "quiet"
-                if report.profile.state != "starting":
-                    child.started = self._ever_started = True
+    def _hear(self, report: Report) -> None:
+        self._heartbeat_for(report.url).report(report.profile)
+        self._ever_started |= report.profile.state != "starting"
+        if self._observer:
+            self._observer(self._stores[report.url][0], report)
 
     def _heartbeat_for(self, url: str) -> Heartbeat:
         if url not in self._stores:

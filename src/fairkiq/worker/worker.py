@@ -6,22 +6,27 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Literal, Self
 
 from fairkiq.backends.protocol import Consumer, Profile
-from fairkiq.core.errors import ConfigError
+from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.hooks import Event
 from fairkiq.core.outcome import Lane
+from fairkiq.worker.deadlines import Deadlines
 from fairkiq.worker.failures import call_hook
 from fairkiq.worker.heartbeat import heartbeat_thread
 from fairkiq.worker.introspection import log_stacks, resident_kb
 from fairkiq.worker.review import Reviewer, policy_at_work
+from fairkiq.worker.scheduler import Scheduler
 from fairkiq.worker.settings import Settings
 from fairkiq.worker.slots import Slots
+from fairkiq.worker.switchboard import Switchboard
 from fairkiq.worker.threads import Threads
+from fairkiq.worker.timeouts import Timeouts
 
 if TYPE_CHECKING:
     from fairkiq.app import App
@@ -43,6 +48,8 @@ class Worker:
         served = self._terms.queues.keys()
         jobs = (job for job in app.registry.jobs.values() if not served.isdisjoint(job.queues))
         self._backend.vet(self._terms, jobs)
+        if app.declared.schedules:
+            self._backend.require("cron")
         self._policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
         self._identity = ""
         self._started_at = 0.0
@@ -52,10 +59,20 @@ class Worker:
         self._deadline = math.inf
         self._shut_down = False
         self._claims = 0
+        self._max_jobs = self._max_rss_kb = math.inf
+        self._retiring = False
         self._idlers: list[asyncio.Event] = []
         self._started = asyncio.Event()
         self._quiet = asyncio.Event()
         self._stopping = asyncio.Event()
+
+    @property
+    def queues(self) -> list[str]:
+        return list(self._terms.queues)
+
+    @property
+    def is_reviewing(self) -> bool:
+        return self._reviewer.is_busy
 
     def quiet(self) -> None:
         """Take no more jobs, for good. Those that are running go on."""
@@ -67,6 +84,11 @@ class Worker:
         self._deadline = min(self._deadline, deadline)
         self._quiet.set()
         self._stopping.set()
+
+    def retire_after(self, jobs: int | None, memory_mb: int | None) -> None:
+        """For a supervised worker: past either, it lets its jobs end and makes way for another."""
+        self._max_jobs = jobs or math.inf
+        self._max_rss_kb = (memory_mb or math.inf) * 1024
 
     async def idle(self) -> int:
         """Wait until no job runs here and Redis has none to give. Returns the claims so far."""
@@ -101,7 +123,7 @@ class Worker:
         async with heartbeat_thread(self._backend, self.signal) as report:
             await self.serve(report)
 
-    async def serve(self, report: Callable[[Profile], object]) -> None:
+    async def serve(self, report: Callable[[Profile], object], deadlines_file: int = -1) -> None:
         """Work until stopped.
 
         Whoever gets the reports must beat for this worker, and release its lease afterwards.
@@ -114,8 +136,14 @@ class Worker:
             stack.enter_context(self._app.metrics.serving(self._terms.queues))
             self._threads = Threads()
             stack.callback(self._threads.close)
-            reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
-            slots = Slots(self._app, self._terms.concurrency, self._threads, reviewer, self.wake)
+            self._reviewer = reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
+            self.switchboard = Switchboard(self.wake, partial(self._backend.require, "checkpoint"))
+            stack.callback(self.switchboard.close)
+            count = self._terms.concurrency
+            self._deadlines = Deadlines(count, deadlines_file)
+            self._timeouts = Timeouts(self._deadlines)
+            helpers = (self._threads, reviewer, self.switchboard, self._timeouts)
+            self._slots = slots = Slots(self._app, count, *helpers, self.wake)
             consumer = self._backend.consumer(self._terms, self)
             stack.push_async_callback(consumer.close)
             await consumer.open()
@@ -135,11 +163,16 @@ class Worker:
         )
         self._started.set()
         tasks = [
-            asyncio.create_task(self._wind_down(slots), name="fairkiq-wind-down"),
+            asyncio.create_task(self._wind_down(consumer, slots), name="fairkiq-wind-down"),
             asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
-            asyncio.create_task(self._tick(), name="fairkiq-tick"),
+            asyncio.create_task(self._tick(slots), name="fairkiq-tick"),
             asyncio.create_task(reviewer.run(), name="fairkiq-review", context=Context()),
         ]
+        with suppress(Unsupported):  # and no schedule is declared
+            scheduler = Scheduler(self._app, self._backend.schedules, self._threads.call)
+            tasks.append(
+                asyncio.create_task(scheduler.run(), name="fairkiq-cron", context=Context())
+            )
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -157,22 +190,42 @@ class Worker:
             self._woken.clear()
             self._reporting = slots.has_outcomes
             waiting = len(self._idlers)  # only an exchange that began after they asked will do
-            slots.start(claims := await consumer.exchange(slots.take_outcomes(), slots.wanted))
+            outcomes = self.switchboard.take() + slots.take_outcomes()
+            want = 0 if self._retiring else int(min(slots.wanted, self._max_jobs - self._claims))
+            slots.start(claims := await consumer.exchange(outcomes, want))
+            self.switchboard.confirm()
             self._claims += len(claims)
-            del claims  # an idle worker must not keep their payloads alive
+            del claims, outcomes  # an idle worker must not keep their payloads alive
             self._reporting = False
+            if self._claims >= self._max_jobs:
+                self._retire(f"it has taken {self._claims:,} jobs")
+            if self._retiring and not slots.held:
+                self.stop()
             if waiting and not slots.held:
                 for _ in range(waiting):
                     self._idlers.pop(0).set()
             await self._woken.wait()
 
-    async def _tick(self) -> None:
+    async def _tick(self, slots: Slots) -> None:
         while True:
             await asyncio.sleep(TICK)
+            stuck = self._timeouts.stuck()
+            if not self._deadlines.shared:  # no supervisor will replace this process
+                slots.lent = min(stuck, self._terms.concurrency)
+            # Not before its first job, or too low a limit would let no process do any.
+            if self._claims and self._max_rss_kb < math.inf and resident_kb() > self._max_rss_kb:
+                self._retire(f"it uses {resident_kb() // 1024:,} MB")
+                self.switchboard.stop_all = True
             self.wake()
             self._become(self._state)  # the pulse that shows this loop is turning
 
-    async def _wind_down(self, slots: Slots) -> None:
+    def _retire(self, why: str) -> None:
+        if not self._retiring:
+            log.info("Making way for a new process, since %s.", why)
+            self._retiring = True
+            self._become(self._state)
+
+    async def _wind_down(self, consumer: Consumer, slots: Slots) -> None:
         await self._quiet.wait()
         slots.close()
         self._become("quiet")
@@ -182,10 +235,13 @@ class Worker:
             await self._stopping.wait()
             if slots.held:
                 log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
-            await self._settled(lambda: not slots.held, self._deadline - time.monotonic())
+            await self._settled(
+                lambda: slots.held <= self._timeouts.stuck(), self._deadline - time.monotonic()
+            )
             await asyncio.wait([hooks], timeout=max(GRACE, self._deadline - time.monotonic()))
             hooks.cancel()
         await slots.abandon(GRACE)
+        await consumer.conclude(self._deadline - time.monotonic())
         await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)
 
@@ -209,7 +265,13 @@ class Worker:
         self._state = state
         self._report(
             Profile(
-                self._identity, os.getpid(), self._started_at, self._terms, state, resident_kb()
+                self._identity,
+                os.getpid(),
+                self._started_at,
+                self._terms,
+                state,
+                resident_kb(),
+                self._retiring,
             )
         )
 
@@ -217,10 +279,14 @@ class Worker:
 
     def joining(self, identity: str) -> None:
         self._identity = identity
+        self.switchboard.void_through = self._claims  # tokens count up from 1
         self._become(self._state)
 
     def wake(self) -> None:
         self._woken.set()
+
+    def cancel(self, tokens: Iterable[int]) -> None:
+        self._slots.cancel(tokens)
 
     async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         # On a thread, since a priority function is the user's and may block.

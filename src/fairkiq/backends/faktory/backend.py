@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Mapping
+from typing import NoReturn
 
 from fairkiq.backends.faktory import features
 from fairkiq.backends.faktory.address import Address
@@ -21,6 +22,21 @@ class FaktoryBackend:
         self.producer = FaktoryProducer(self._pool, tenant_key)
         self.policy_feed = _NoFeed()
         self.controls = FaktoryControls(self._pool)
+
+    @property
+    def records(self) -> NoReturn:
+        features.refuse("track")
+
+    @property
+    def batches(self) -> NoReturn:
+        features.refuse("batch")
+
+    @property
+    def schedules(self) -> NoReturn:
+        features.refuse("cron")
+
+    def require(self, feature: str) -> None:
+        features.require(feature)
 
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
         features.check_worker(terms, jobs)

@@ -30,7 +30,8 @@ from fairkiq.core.outcome import Claim, Lane, Outcome
 log = logging.getLogger("fairkiq")
 
 MAX_FETCHES = 40  # at once. The server takes 2,000 connections in all
-CLOSE_WITHIN = FETCH_WAITS + 0.75
+LAST_FETCH = FETCH_WAITS + 0.5
+SWEEP = 15.0  # how long the server takes to notice an expired reservation
 
 
 class FaktoryConsumer:
@@ -54,6 +55,7 @@ class FaktoryConsumer:
         # One FETCH while idle, and one more for each job that comes: those of a process that is
         # killed still reserve jobs.
         self._width = 1
+        self._concluded = False
         self._fault: BaseException | None = None
 
     async def open(self) -> None:
@@ -71,18 +73,23 @@ class FaktoryConsumer:
         self._dispatch()
         return claims
 
-    async def close(self) -> None:
+    async def conclude(self, patience: float) -> None:
         """Nobody else knows what this worker holds, so it must hand its jobs back itself."""
-        self._room = 0
+        self._concluded, self._room = True, 0
+        if unfinished := len(self._held) - len(self._arrived):
+            log.warning("Putting back %d unfinished jobs.", unfinished)
         clock = asyncio.get_running_loop().time
-        deadline, returned = clock() + CLOSE_WITHIN, 0
+        deadline = clock() + max(patience, LAST_FETCH)
         while True:
-            returned += len(self._held)
             self._settle([Outcome(claim, "return") for claim, _, _ in self._held.values()])
             self._dispatch()
             if not self._errands or (left := deadline - clock()) <= 0:
-                break
+                return
             await asyncio.wait(self._errands, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+
+    async def close(self) -> None:
+        if not self._concluded:
+            await self.conclude(0)
         errands = list(self._errands)
         for errand in errands:
             errand.cancel()
@@ -95,15 +102,24 @@ class FaktoryConsumer:
                 "The store is away. %d jobs run again when their reservations expire.",
                 len(self._unsaid),
             )
-        elif returned:
-            log.warning("Put back %d unfinished jobs.", returned)
 
     def _settle(self, outcomes: Sequence[Outcome]) -> None:
         now = monotonic()
         for outcome in outcomes:
-            _, job, started = self._held.pop(outcome.claim.token)
+            if (held := self._held.pop(outcome.claim.token, None)) is None:
+                continue  # it has been handed back
+            _, job, started = held
             self._turns.ended(job.queue, started, now)
-            self._unsaid.append(settling.word_for(job, outcome, self._clock))
+            if (late := now - started - job.reservation) > 0:
+                log.warning(
+                    "Job %s outlasted its reservation of %d s, so Faktory may run it again. "
+                    "Whoever pushes it must raise its reserve_for.",
+                    job.jid,
+                    job.reservation,
+                )
+            # By then Faktory has a retry of its own, which a copy would double.
+            if late < SWEEP:
+                self._unsaid.append(settling.word_for(job, outcome, self._clock))
 
     def _dispatch(self) -> None:
         """There is one errand more than there can be fetches, so no word waits behind one."""
@@ -130,7 +146,7 @@ class FaktoryConsumer:
         try:
             if self._clock.stale:
                 await self._set_clock(link)
-            commands = [word.command for word in words]
+            commands = [word.command() for word in words]
             if order:
                 commands.append(line(b"FETCH", " ".join(order).encode()))
             await link.run_many(commands, hear)
@@ -152,31 +168,27 @@ class FaktoryConsumer:
             self._listener.wake()
 
     def _hear(self, word: Word, reply: Reply) -> None:
-        if word.is_copy and reply == b"{}":
+        if word.copy and reply == b"{}":
             self._unsaid.append(settling.ack(word.jid))
             self._listener.wake()
-        elif word.is_copy:
+        elif word.copy:
             why = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
             log.error("Job %s waits for its reservation to expire. Faktory says: %s", word.jid, why)
         elif isinstance(reply, Refusal):
-            log.warning(
-                "Faktory did not take the outcome of job %s: %s. If the job outlasted its "
-                "reservation, raise its reserve_for.",
-                word.jid,
-                reply,
-            )
+            log.warning("Faktory did not take the outcome of job %s: %s.", word.jid, reply)
 
     def _receive(self, reply: Reply) -> str | None:
         """Returns the queue of the job that is now held, if one is."""
         if reply is None:
             self._width = 1
             return None
+        if isinstance(reply, Refusal):
+            raise StoreError(f"Faktory at {self._address.name} gave no job: {reply}.")
         try:
-            if isinstance(reply, Refusal):
-                raise reply
             job = decode_job(reply)
-        except (Refusal, msgspec.DecodeError, RecursionError) as error:
-            raise StoreError(f"Faktory at {self._address.name} gave no job: {error}.") from None
+        except (msgspec.DecodeError, RecursionError) as error:
+            log.error("A job cannot be read (%s). It waits for its reservation to expire.", error)
+            return None
         self._width = min(self._width + 1, MAX_FETCHES)
         rider = job.rider()
         if rider and (burial := settling.verdict_on(job, rider)):

@@ -10,12 +10,20 @@ from fairkiq.core.options import Options
 from fairkiq.core.registry import JobSpec
 
 _NO_LIMITS = "it cannot hold a job back, and keeps no count for the fleet"
+_NO_KEYS = "it stores nothing but jobs"
 _OWN_DEAD_SET = "it keeps every dead job for 180 days"
 
 LACKS = {
     "priority": "its queues are first in, first out. Use a queue of its own, with --strict",
     "limit": _NO_LIMITS,
     "tenant_limit": _NO_LIMITS,
+    "unique": _NO_KEYS,
+    "debounce": _NO_KEYS,
+    "track": _NO_KEYS,
+    "batch": _NO_KEYS,
+    "cron": _NO_KEYS,
+    "checkpoint": _NO_KEYS,
+    "timeout on a def job": "it cannot take a job back once the process has been ended",
     "dead_max_jobs": _OWN_DEAD_SET,
     "dead_timeout": _OWN_DEAD_SET,
     "invalidate": "it cannot tell other processes. This one has forgotten; they follow at the ttl",
@@ -34,6 +42,11 @@ def refuse(feature: str, asker: str = "") -> NoReturn:
     raise Unsupported(f"Faktory has no `{feature}`{who}: {LACKS[feature]}. Redis has it.", feature)
 
 
+def require(feature: str) -> None:
+    if feature in LACKS:
+        refuse(feature)
+
+
 def check_job(name: str, options: Options, queue: str, priority: int = 0) -> None:
     if priority:
         refuse("priority", f"the job {name}")
@@ -48,6 +61,8 @@ def check_job(name: str, options: Options, queue: str, priority: int = 0) -> Non
 def check_worker(terms: Terms, jobs: Iterable[JobSpec]) -> None:
     for job in jobs:
         check_job(job.name, job.options, job.queue)
+        if job.options.timeout and not job.is_async:
+            refuse("timeout on a def job", f"the job {job.name}")
     for queue in terms.queues:
         check_queue(queue)
     if terms.dead_max_jobs != DEAD_MAX_JOBS:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fairkiq.backends.faktory.address import Address
 from fairkiq.backends.faktory.connection import AsyncLink
@@ -40,7 +40,7 @@ class FaktoryLeases:
             return "TSTP"
         return None
 
-    async def release(self, identity: str, crashed: bool) -> None:
+    async def release(self, identity: str, crashed: bool, overran: Collection[int] = ()) -> None:
         if link := self._links.pop(identity, None):
             link.close()
         if crashed:

@@ -11,7 +11,7 @@ from fairkiq.backends.faktory.pool import Pool
 from fairkiq.backends.faktory.translation import to_faktory
 from fairkiq.backends.replies import ReplyLost, uncertain
 from fairkiq.core.errors import StoreError
-from fairkiq.core.outcome import Parcel
+from fairkiq.core.outcome import Parcel, Refusal
 from fairkiq.core.text import show
 
 
@@ -21,7 +21,7 @@ class FaktoryProducer:
         self._tenant_key = tenant_key
         self._clock = Clock()
 
-    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         jobs = [to_faktory(parcel, self._tenant_key) for parcel in parcels]
         for job, parcel in zip(jobs, parcels, strict=True):
             if parcel.delay:
@@ -41,6 +41,6 @@ class FaktoryProducer:
             )
         return []
 
-    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         # The server takes far longer over a job than a thread does.
         return await asyncio.to_thread(self.push, parcels)

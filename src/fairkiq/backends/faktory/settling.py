@@ -26,8 +26,19 @@ class Word(Struct, gc=False):
     """A command about one reserved job."""
 
     jid: str
-    command: bytes
-    is_copy: bool = False
+    text: bytes = b""
+    copy: FaktoryJob | None = None
+
+    def command(self) -> bytes:
+        """Each try at a copy has a new jid. Two jobs with one would share a reservation, and an
+        ACK for either would end it."""
+        if self.copy is None:
+            return self.text
+        rider: dict[str, Any] = self.copy.rider() or {}
+        base = self.jid.rpartition("-")[0] if "jid" in rider else self.jid
+        copy = structs.replace(self.copy, jid=f"{base}-{os.urandom(4).hex()}")
+        copy.carry({"jid": self.jid, **rider})
+        return line(b"PUSHB", [copy])
 
 
 class _Verdict(Struct):
@@ -48,7 +59,7 @@ def ack(jid: str) -> Word:
 def word_for(job: FaktoryJob, outcome: Outcome, clock: Clock) -> Word:
     if outcome.move in ("done", "drop"):
         return ack(job.jid)
-    if outcome.move in ("return", "hold"):
+    if outcome.move in ("return", "resume", "hold"):
         return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
 
     error, queue = _error_and_queue(job, outcome)
@@ -80,13 +91,9 @@ def _fail(job: FaktoryJob, error: dict[str, Any]) -> Word:
 
 
 def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Word:
-    # Under the same jid, our ACK could end the reservation of whoever fetched the copy first.
-    rider: dict[str, Any] = job.rider() or {}
-    base = job.jid.rpartition("-")[0] if "jid" in rider else job.jid
-    changes = {"retry": job.retries, "at": None, **changes}
-    copy = structs.replace(job, jid=f"{base}-{os.urandom(4).hex()}", **changes)
-    copy.carry({"jid": job.jid, **rider, **riding})
-    return Word(job.jid, line(b"PUSHB", [copy]), is_copy=True)
+    copy = structs.replace(job, **{"retry": job.retries, "at": None, **changes})
+    copy.carry({**(job.rider() or {}), **riding})
+    return Word(job.jid, copy=copy)
 
 
 def _error_and_queue(job: FaktoryJob, outcome: Outcome) -> tuple[dict[str, Any], str]:

@@ -17,7 +17,7 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.retry import DEFAULT_RETRIES
-from fairkiq.core.values import encode
+from fairkiq.core.values import encode, encode_canonically
 
 RIDER = "fairkiq"
 MAX_EXACT = 2**53
@@ -30,7 +30,6 @@ DROP, BURY = 0, -1
 _has_long_number = re.compile(rb"[0-9]{16}").search
 _has_whole_float = re.compile(rb"\.0[],}]|[0-9]e[0-9+]").search
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Failure(Struct, omit_defaults=True):
@@ -65,15 +64,22 @@ class FaktoryJob(Struct, omit_defaults=True):
     def retries(self) -> int:
         return DEFAULT_RETRIES if self.retry is None else self.retry
 
+    @property
+    def reservation(self) -> int:
+        return max(60, self.reserve_for or 1800)
+
     def rider(self) -> dict[str, Raw] | None:
-        """None if it has none, or if another writer has used that key."""
+        """None unless it has one of its own: other clients pass `custom` on to new jobs."""
         if self.custom and RIDER in self.custom:
             with suppress(msgspec.DecodeError, RecursionError):
-                return _decode_fields(msgspec.json.decode(self.custom[RIDER], type=str))
+                rider = _decode_fields(msgspec.json.decode(self.custom[RIDER], type=str))
+                if bytes(rider.pop("on", b"")) == encode(self.jid):
+                    return rider
         return None
 
     def carry(self, rider: dict[str, Any]) -> None:
-        self.custom = {**(self.custom or {}), RIDER: Raw(encode(encode(rider).decode()))}
+        text = encode({"on": self.jid, **rider}).decode()
+        self.custom = {**(self.custom or {}), RIDER: Raw(encode(text))}
 
 
 decode_job = msgspec.json.Decoder(FaktoryJob).decode
@@ -152,7 +158,7 @@ def _shown(rider: dict[str, Any], name: str, parcel: Parcel) -> Raw:
                     "would round. Pass it as a string."
                 )
             return Raw(encode(safe))
-    reordered = b"{" in data and _encode_sorted(msgspec.json.decode(data)) != data
+    reordered = b"{" in data and encode_canonically(msgspec.json.decode(data)) != data
     if not (reordered or _has_whole_float(data)):
         del rider[name]
     return exact

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.batches import RedisBatches
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.consumer import RedisConsumer
 from fairkiq.backends.redis.controls import RedisControls
@@ -10,6 +11,8 @@ from fairkiq.backends.redis.keys import Keys
 from fairkiq.backends.redis.leases import RedisLeases
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.producer import RedisProducer
+from fairkiq.backends.redis.records import RedisRecords
+from fairkiq.backends.redis.schedules import RedisSchedules
 from fairkiq.backends.redis.scripts import Scripts
 from fairkiq.core.registry import JobSpec
 
@@ -24,9 +27,15 @@ class RedisBackend:
         self.producer = RedisProducer(self._address, self._pool, self._scripts)
         self.policy_feed = RedisPolicyFeed(self._pool, self._scripts)
         self.controls = RedisControls(self._pool, self._scripts)
+        self.records = RedisRecords(self._address, self._pool, self._scripts)
+        self.batches = RedisBatches(self._pool, self._scripts)
+        self.schedules = RedisSchedules(self._pool, self._scripts)
 
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
         """Redis can do everything."""
+
+    def require(self, feature: str) -> None:
+        pass
 
     def holds(self, terms: Terms) -> RedisHolds:
         return RedisHolds(AsyncLink(self._address), self._scripts, terms.queues)

@@ -19,10 +19,12 @@ from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.backends.redis.shares import Batch, Shares
 from fairkiq.backends.redis.sorter import Sorter
 from fairkiq.core.outcome import Claim, Outcome
+from fairkiq.core.ties import TIED
 
 log = logging.getLogger("fairkiq")
 
 MAX_CLAIMS = 1000  # in one script call
+NOTES = frozenset({"checkpoint", "progress"})
 
 
 class RedisConsumer:
@@ -88,7 +90,10 @@ class RedisConsumer:
             self._listener.wake()
             return []
 
-        claims = self._accept(*reply)
+        cancels, *jobs = reply
+        claims = self._accept(*jobs)
+        if cancels:
+            self._listener.cancel(map(int, cancels.split()))
         if len(claims) < asked:
             self._bell.listen()
         elif asked < want:
@@ -100,16 +105,20 @@ class RedisConsumer:
         ended: dict[Batch, int] = {}
         for outcome in outcomes:
             claim = outcome.claim
+            if outcome.move in NOTES:
+                moves.append(_move(outcome))
+                payloads.append(outcome.payload or b"")
+                continue
             if (batch := self._held.pop(claim.token, None)) is None:
                 continue  # claimed under a lease that is gone
             ended[batch] = ended.get(batch, 0) + 1
             self._failed += outcome.failed
-            if outcome.move == "done":
+            if outcome.move == "done" and not claim.payload.startswith(TIED):
                 done.append(claim.token)
             else:
                 moves.append(_move(outcome))
-                payloads.append(outcome.payload or claim.payload)
-                self._processed += outcome.failed
+                payloads.append(b"" if outcome.move == "done" else outcome.payload or claim.payload)
+                self._processed += outcome.failed or outcome.move == "done"
         self._processed += len(done)
         self._number += 1
 
@@ -161,6 +170,9 @@ class RedisConsumer:
             self._bell.set_alarm(wait_ms / 1000)
         return claims
 
+    async def conclude(self, patience: float) -> None:
+        pass
+
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -169,9 +181,18 @@ class RedisConsumer:
         await self._link.close()
 
 
-def _move(outcome: Outcome) -> tuple[object, ...]:
-    move = (outcome.claim.token, outcome.move, outcome.delay)
-    if (hold := outcome.hold) is None:
-        return move
-    lane = outcome.claim.lane
-    return (*move, group_id(lane.tenant or "", hold.job, lane.queue), hold.version)
+def _move(outcome: Outcome) -> dict[str, object]:
+    move: dict[str, object] = {"token": outcome.claim.token, "to": outcome.move}
+    if outcome.move in ("done", "dead", "drop"):
+        move["ending"] = outcome.how_it_ends()
+    else:
+        move["delay"] = outcome.delay
+    if outcome.report:
+        move["report"] = outcome.report.decode()
+    if hold := outcome.hold:
+        lane = outcome.claim.lane
+        move |= {
+            "group": group_id(lane.tenant or "", hold.job, lane.queue),
+            "version": hold.version,
+        }
+    return move

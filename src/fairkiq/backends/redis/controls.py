@@ -48,16 +48,18 @@ class RedisControls:
         loads = survey(self._run, self._scripts)
         return {queue: loads.get(queue) or QueueLoad() for queue in queues}
 
-    def has_due_jobs(self) -> bool:
-        _, due, _ = self._run(self._scripts.peek(1, 1))
-        return bool(due)
+    def has_jobs_on_the_way(self, queues: Collection[str]) -> bool:
+        """Whether any is due, waits to be sorted, or is held and about to be asked about."""
+        _, due, inboxes = self._run(self._scripts.peek(1, 1, *queues))
+        reviews = (Command("ZCOUNT", self._keys.reviews + queue, "-inf", 0) for queue in queues)
+        return bool(due or inboxes or any(map(self._run, reviews)))
 
     def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
         deleted, cursor = 0, b"0"
         while True:
             cursor, entries = self._run(Command("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
             if doomed := list(filter(matches, entries[::2])):
-                deleted += self._run(Command("ZREM", key, *doomed))
+                deleted += self._run(self._scripts.remove.request(*doomed, source=key))
             if cursor == b"0":
                 return deleted
 

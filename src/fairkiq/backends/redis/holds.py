@@ -7,9 +7,10 @@ from typing import Any
 
 from fairkiq.backends.protocol import Group
 from fairkiq.backends.redis.connection import AsyncLink
-from fairkiq.backends.redis.keys import escape, group_id, parse_group_id, unescape
+from fairkiq.backends.redis.keys import group_id, parse_group_id
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.core.text import escape, unescape
 
 RELEASE_AT_ONCE = 1000
 EVERYONE = "*"

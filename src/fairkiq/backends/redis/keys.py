@@ -1,16 +1,12 @@
 """Every key's name. One that ends in a colon is the start of many."""
 
-import re
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
 
 from fairkiq.backends.protocol import Group
 from fairkiq.core.outcome import Lane
+from fairkiq.core.text import escape, unescape
 
 FORMAT = 1
-
-_is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
-unescape = unquote
 
 
 @dataclass(frozen=True)
@@ -50,6 +46,21 @@ class Keys:
     invalidations: str = "fairkiq:invalidations"
     policy: str = "fairkiq:policy"
 
+    # Locks, records and batches
+    lock: str = "fairkiq:lock:"
+    job: str = "fairkiq:job:"
+    mail: str = "fairkiq:mail:"
+    batch: str = "fairkiq:batch:"
+    batches: str = "fairkiq:batches"
+
+    # Cron. Each but the first ends with an app's name.
+    apps: str = "fairkiq:apps"
+    cron: str = "fairkiq:cron:"
+    ticks: str = "fairkiq:ticks:"
+    declared: str = "fairkiq:declared:"
+    watched: str = "fairkiq:watched:"
+    firing: str = "fairkiq:firing:"
+
     # Workers and producers
     leases: str = "fairkiq:leases"
     worker: str = "fairkiq:worker:"
@@ -58,11 +69,6 @@ class Keys:
     sent: str = "fairkiq:sent:"
     survey: str = "fairkiq:survey"
     format: str = "fairkiq:format"
-
-
-def escape(text: str) -> str:
-    """Percent-encoding keeps any text to one plain word, with no `|` and no `*`."""
-    return text if _is_plain(text) else quote(text, safe="")
 
 
 def lane_id(lane: Lane) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -46,17 +46,26 @@ class RedisLeases:
             await self._release(identity.decode(), crashed=True, if_expired=True)
         return [signal.decode(errors="replace") for signal in signals]
 
-    async def release(self, identity: str, crashed: bool) -> None:
-        await self._release(identity, crashed=crashed, if_expired=False)
+    async def release(self, identity: str, crashed: bool, overran: Collection[int] = ()) -> None:
+        await self._release(identity, crashed=crashed, if_expired=False, overran=overran)
 
-    async def _release(self, identity: str, *, crashed: bool, if_expired: bool) -> None:
+    async def _release(
+        self, identity: str, *, crashed: bool, if_expired: bool, overran: Collection[int] = ()
+    ) -> None:
         # If we die between the two scripts, the lease expires and another worker does both.
         fence = self._scripts.fence.request(worker=identity, if_expired=if_expired, day=_today())
         if (claims := await self._link.run(fence)) is None:
             return
         alone = len(claims) == 1
-        payloads = [crashes.noted(payload, alone) if crashed else payload for _, payload in claims]
-        moves = [(token, "return") for token, _ in claims]
+        payloads = [
+            crashes.overran(job)
+            if token in overran
+            else crashes.noted(job, alone)
+            if crashed
+            else job
+            for token, job in claims
+        ]
+        moves = [{"token": token, "to": "return"} for token, _ in claims]
         restore = self._scripts.restore.request(*payloads, worker=identity, moves=moves)
         if count := await self._link.run(restore):
             fate = "died" if crashed else "stopped"

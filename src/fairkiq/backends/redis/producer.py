@@ -5,20 +5,16 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from copy import copy
-from itertools import groupby
-from operator import attrgetter
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink, Serial
-from fairkiq.backends.redis.keys import lane_id
+from fairkiq.backends.redis.groups import groups_of, refusals_in
 from fairkiq.backends.redis.pool import Pool
-from fairkiq.backends.redis.scripts import Argument, Command, Script, Scripts
+from fairkiq.backends.redis.scripts import Command, Script, Scripts
 from fairkiq.backends.replies import ReplyLost, uncertain
 from fairkiq.core.errors import StoreError
-from fairkiq.core.outcome import Parcel
-
-_destination = attrgetter("lane", "remote", "delay", "at")
+from fairkiq.core.outcome import Parcel, Refusal
 
 
 class RedisProducer:
@@ -29,7 +25,7 @@ class RedisProducer:
         self._pid = os.getpid()
         self._combiners: dict[asyncio.AbstractEventLoop, _Combiner] = {}
 
-    def push(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         link = self._pool.take()
         try:
             command = _command(self._script, link.serial, parcels)
@@ -42,9 +38,9 @@ class RedisProducer:
                     raise uncertain(error, parcels) from None
         finally:
             self._pool.give_back(link)
-        return [parcels[int(position)] for position in reply.split()] if reply else []
+        return refusals_in(reply, parcels) if reply else []
 
-    async def apush(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         if self._pid != os.getpid():  # a forked child would read its parent's replies
             self._pid, self._combiners = os.getpid(), {}
         loop = asyncio.get_running_loop()
@@ -60,12 +56,7 @@ class RedisProducer:
 
 
 def _command(script: Script, serial: Serial, parcels: Sequence[Parcel]) -> Command:
-    args: list[Argument] = [*serial.next()]
-    for (lane, remote, delay, at), group in groupby(parcels, _destination):
-        payloads = [parcel.payload for parcel in group]
-        due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
-        args += (lane.queue if remote else lane_id(lane), due, len(payloads), *payloads)
-    return script(*args)
+    return script(*serial.next(), *groups_of(parcels))
 
 
 async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
@@ -76,7 +67,7 @@ async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
         await link.close()
 
 
-_Push = tuple[Sequence[Parcel], asyncio.Future[list[Parcel]]]
+_Push = tuple[Sequence[Parcel], asyncio.Future[list[Refusal]]]
 
 
 class _Combiner:
@@ -90,7 +81,7 @@ class _Combiner:
         self._flusher: asyncio.Task[None] | None = None
         self.lifetime = _close_with_loop(link)
 
-    def push(self, parcels: Sequence[Parcel]) -> asyncio.Future[list[Parcel]]:
+    def push(self, parcels: Sequence[Parcel]) -> asyncio.Future[list[Refusal]]:
         loop = asyncio.get_running_loop()
         refused = loop.create_future()
         self._waiting.append((parcels, refused))
@@ -122,10 +113,10 @@ class _Combiner:
                 if not refused.done():
                     refused.set_exception(uncertain(error, parcels) if lost else copy(error))
             return
-        over = {id(everything[int(position)]) for position in reply.split()}
+        over = {id(refusal.parcel): refusal for refusal in refusals_in(reply, everything)}
         for parcels, refused in pushes:
             if not refused.done():
-                refused.set_result([parcel for parcel in parcels if id(parcel) in over])
+                refused.set_result([over[id(parcel)] for parcel in parcels if id(parcel) in over])
 
     def _next(self) -> list[_Push]:
         pushes, jobs, size = [], 0, 0

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from fairkiq.backends.redis.keys import escape
 from fairkiq.core.limit import Limit, format_rate, parse_rate
+from fairkiq.core.text import escape
 
 
 def tenant_scope(tenant: str, queue: str | None = None) -> str:

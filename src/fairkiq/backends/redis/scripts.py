@@ -65,6 +65,16 @@ class Scripts:
         self.review = Script("review", keys)
         self.survey = Script("survey", keys)
         self.release = Script("release", keys)
+        self.remove = Script("remove", keys)
+        self.cancel = Script("cancel", keys)
+        self.watch = Script("watch", keys)
+        self.batch_open = Script("batch_open", keys)
+        self.batch_close = Script("batch_close", keys)
+        self.batch_status = Script("batch_status", keys)
+        self.cron_declare = Script("cron_declare", keys)
+        self.cron_change = Script("cron_change", keys)
+        self.cron_due = Script("cron_due", keys)
+        self.cron_fire = Script("cron_fire", keys)
 
 
 def _expand(name: str, included: set[str]) -> str:

@@ -15,7 +15,7 @@ from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import lane_id
 from fairkiq.backends.redis.scripts import Scripts
 from fairkiq.core.errors import BadPayload, StoreError, StoreUnavailable
-from fairkiq.core.wire import Fields
+from fairkiq.core.wire import Fields, with_ties_first
 
 log = logging.getLogger("fairkiq")
 
@@ -70,8 +70,10 @@ class Sorter:
     async def _sort(self, queue: str, payloads: list[bytes]) -> int:
         lanes = await self._listener.lanes([(payload, queue) for payload in payloads])
         destinations = [lane_id(lane) if lane else DEAD for lane in lanes]
+        if (replacements := list(map(with_ties_first, payloads))) == payloads:
+            replacements = []
         command = self._scripts.sort.request(
-            *payloads, queue=queue, destinations=destinations, dead=self._dead
+            *payloads, *replacements, queue=queue, destinations=destinations, dead=self._dead
         )
         moved: int = await self._link.run(command)
         _report_dead(destinations[:moved].count(DEAD), f"the queue {queue!r}")

@@ -53,6 +53,8 @@ for _, process in ipairs(request.processes) do
   end
 end
 
+forget_idle_batches()
+
 -- `calm` is the time since which beats have kept arriving. After a gap, an expired lease may mean
 -- that Redis was away, so every worker gets one whole lease to report back.
 local calm = tonumber(redis.call('GET', KEY.calm)) or now()

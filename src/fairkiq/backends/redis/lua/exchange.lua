@@ -3,20 +3,21 @@
 --
 -- Request:
 --   worker, number     a number that is not new marks a resend, which gets the same jobs again
---   done               tokens of jobs that have ended
+--   done               tokens of jobs with no ties that have ended
 --   moves, dead        see lib/settle.lua and lib/dead.lua
 --   processed, failed  the worker's totals
 --   charges            see lib/charges.lua
 --   want, token, debts, strict   see lib/claim.lua
 --   rung               the queue whose bell woke this worker
--- Returns the reply of claim_jobs, or nil if the lease is gone.
+-- Returns the tokens of cancelled jobs, as text, and then the reply of claim_jobs; or nil if the
+-- lease is gone.
 --include settle
 --include claim
 --include charges
 
 local request = cjson.decode(ARGV[1])
 local worker = KEY.worker .. request.worker
-local state = redis.call('HMGET', worker, 'exchange', 'expires')
+local state = redis.call('HMGET', worker, 'exchange', 'expires', 'cancels')
 if not state[1] then return nil end
 
 if request.number <= tonumber(state[1]) then
@@ -29,19 +30,21 @@ if request.number <= tonumber(state[1]) then
       again[#again + 1] = item
     end
   end
-  return {again}
+  return {redis.call('HGET', worker, 'told') or '', again}
 end
 
-finish(request.worker, request.done)
+unclaim(request.worker, request.done)
 if request.moves then move_jobs(request) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 
 -- Even for a full worker, whose debts must be measured against who waits now.
-local reply, filled = {{}}, false
+local reply, filled, cancels = {{}}, false, ''
 if tonumber(state[2]) > now() then
-  reply, filled = claim_jobs(request)
+  reply, filled, cancels = claim_jobs(request)
 end
+cancels = (state[3] or '') .. cancels
+if cancels ~= '' then redis.call('HSET', worker, 'told', cancels, 'cancels', '') end
 
 -- A worker with slots to spare has taken all that can run. A full one passes the word on.
 if filled then
@@ -50,4 +53,4 @@ if filled then
     if redis.call('ZSCORE', KEY.ready, queue) then ring(queue) end
   end
 end
-return reply
+return {cancels, unpack(reply)}

@@ -1,29 +1,29 @@
 #!lua flags=allow-oom
--- Deletes a page of a tenant's lanes and held groups.
+-- Deletes a page of a tenant's held and waiting jobs.
 --
 -- Request: scope. Returns {jobs deleted, whether more may remain}.
---include lanes
 --include holds
+--include admission
 
-local PAGE = 200
-local scope, deleted = cjson.decode(ARGV[1]).scope, 0
+local MAX_JOBS, MAX_BYTES, STEP = 1000, 1000000, 25
+local scope, deleted, bytes = cjson.decode(ARGV[1]).scope, 0, 0
 
-local groups = by_prefix(KEY.holds, scope, nil, PAGE)
-for _, group in ipairs(groups) do
-  deleted = deleted + redis.call('ZCARD', KEY.held .. group)
-  forget_group(group)
+local function cancel(text, at)
+  finish(ties_of(text, at), 'cancelled')
+  deleted, bytes = deleted + 1, bytes + #text
 end
 
-local lanes = by_prefix(KEY.lanes, scope, nil, PAGE)
-for _, lane in ipairs(lanes) do
-  local tenant, level, queue, priority = parse_lane(lane)
-  deleted = deleted + redis.call('LLEN', KEY.lane .. lane)
-  redis.call('UNLINK', KEY.lane .. lane)
-  redis.call('ZREM', KEY.lanes, lane)
-  redis.call('HDEL', KEY.estimates .. level, tenant)
-  if redis.call('ZREM', KEY.ranking .. level, tenant) == 1 and not level_clock(level) then
-    close_level(queue, priority)
+while deleted < MAX_JOBS and bytes < MAX_BYTES do
+  local group, lane = by_prefix(KEY.holds, scope, nil, 1)[1], by_prefix(KEY.lanes, scope, nil, 1)[1]
+  if group then
+    local popped = redis.call('ZPOPMIN', KEY.held .. group, STEP)
+    for i = 1, #popped, 2 do cancel(popped[i], held_payload_at(popped[i])) end
+    forget_group_if_empty(group)
+  elseif lane then
+    for _, payload in ipairs(redis.call('RPOP', KEY.lane .. lane, STEP) or {}) do cancel(payload) end
+    forget_lane_if_empty(lane)
+  else
+    return {deleted, 0}
   end
 end
-
-return {deleted, (#groups == PAGE or #lanes == PAGE) and 1 or 0}
+return {deleted, 1}

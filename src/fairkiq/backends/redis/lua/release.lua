@@ -6,6 +6,7 @@
 -- Returns how many jobs the group still holds.
 --include lanes
 --include holds
+--include records
 
 local request = cjson.decode(ARGV[1])
 local key, members = KEY.held .. request.group, {}
@@ -23,11 +24,12 @@ end
 
 for i = 1, #members do
   local priority, payload = string.match(members[to_front and #members - i + 1 or i], '^%d+ (%S+) (.*)$')
-  fill_lane(to_front and 'RPUSH' or 'LPUSH', tenant .. '|' .. queue .. '|' .. priority, {payload}, 1, 1)
+  local lane, ties = tenant .. '|' .. queue .. '|' .. priority, ties_of(payload)
+  fill_lane(to_front and 'RPUSH' or 'LPUSH', lane, {payload}, 1, 1)
+  if ties and ties.record then locate(ties, 'waiting', lane) end
 end
 call_many('ZREM', key, members)
 invalidate(tenant) -- or a worker that still caches the denial would hold them again
 
-local left = redis.call('ZCARD', key)
-if left == 0 then forget_group(request.group) end
-return left
+forget_group_if_empty(request.group)
+return redis.call('ZCARD', key)

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- Moves the oldest jobs of an inbox into lanes, as far as they are still the ones that were read.
 --
--- Request: queue, destinations, dead. Then the payloads, oldest first.
+-- Request: queue, destinations, dead. Then the payloads, oldest first; then, if Ruby has moved the
+-- ties of any from the front, their replacements.
 -- Returns how many moved.
 --include dispatch
 
@@ -10,7 +11,7 @@ local inbox = KEY.inbox .. request.queue
 local newest_first, payloads = redis.call('LRANGE', inbox, -#request.destinations, -1), {}
 for i = 1, #newest_first do
   if newest_first[#newest_first - i + 1] ~= ARGV[i + 1] then break end
-  payloads[i] = ARGV[i + 1]
+  payloads[i] = ARGV[#request.destinations + i + 1] or ARGV[i + 1]
 end
 
 dispatch(payloads, request.destinations, request.dead)

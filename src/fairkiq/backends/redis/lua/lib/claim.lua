@@ -58,7 +58,8 @@ local function serve(claim, queue, want, budget)
 end
 
 -- Claims up to request.want jobs under consecutive tokens, from request.token on.
--- Returns the reply, and whether the worker got all that it wanted. The reply is
+-- Returns the reply, whether the worker got all that it wanted, and the tokens of those jobs that
+-- have been cancelled. The reply is
 --   {lane, deposit, count, that many payloads, lane, ...},
 --   the debt to count from: of the queue that would go next, else of the last one served; false
 --     if no job waits anywhere,
@@ -68,7 +69,7 @@ local function claim_jobs(request)
   local claim = {
     worker = request.worker, token = request.token, strict = request.strict,
     started = string.format('%.6f', now()), reply = {}, parked = 0, wake_at = math.huge,
-    last_debt = 0,
+    last_debt = 0, cancels = '',
   }
   if is_governed() then run_timers() end
 
@@ -88,5 +89,5 @@ local function claim_jobs(request)
   end
   local clock = position and queues[position].debt or redis.call('EXISTS', KEY.lanes) == 1 and claim.last_debt
   local wait = claim.wake_at < math.huge and math.max(0, math.ceil((claim.wake_at - now()) * 1000))
-  return {claim.reply, clock and string.format('%.17g', clock), position and 1 or 0, wait}, filled
+  return {claim.reply, clock and string.format('%.17g', clock), position and 1 or 0, wait}, filled, claim.cancels
 end

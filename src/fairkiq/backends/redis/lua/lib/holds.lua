@@ -15,9 +15,11 @@ local function hold(group, priority, payload, review_in)
   redis.call('ZADD', KEY.held .. group, number, string.format('%d %s ', number, priority) .. payload)
 end
 
-local function forget_group(group)
+local function held_payload_at(member) return string.match(member, '^%d+ %S+ ()') end
+
+local function forget_group_if_empty(group)
+  if redis.call('EXISTS', KEY.held .. group) == 1 then return end
   local _, queue = parse_group(group)
-  redis.call('UNLINK', KEY.held .. group)
   redis.call('ZREM', KEY.holds, group)
   redis.call('ZREM', KEY.reviews .. queue, group)
 end

@@ -53,6 +53,17 @@ local function close_level(queue, priority)
   return next_priority
 end
 
+-- For a lane that has lost jobs other than to a claim.
+local function forget_lane_if_empty(lane)
+  if redis.call('EXISTS', KEY.lane .. lane) == 1 then return end
+  local tenant, level, queue, priority = parse_lane(lane)
+  redis.call('ZREM', KEY.lanes, lane)
+  redis.call('HDEL', KEY.estimates .. level, tenant)
+  if redis.call('ZREM', KEY.ranking .. level, tenant) == 1 and not level_clock(level) then
+    close_level(queue, priority)
+  end
+end
+
 -- Adds payloads[first..last] to a lane: at the back with LPUSH, at the front with RPUSH.
 local function fill_lane(command, lane, payloads, first, last)
   for from = first, last, 1000 do

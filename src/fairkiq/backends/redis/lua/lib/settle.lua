@@ -4,6 +4,10 @@
 --include limits
 --include holds
 --include dead
+--include admission
+
+local NEVER_RAN = {['return'] = true, hold = true, drop = true}
+local ENDS = {done = true, dead = true, drop = true}
 
 -- Returns when it was claimed, its deposit, its lane, and where in the record its payload starts.
 local function read_claim(record)
@@ -11,45 +15,66 @@ local function read_claim(record)
   return started, tonumber(deposit), lane, payload_at
 end
 
+-- This is all that there is to ending a job with no ties.
 local function unclaim(worker, tokens)
   vacate(worker, tokens)
   call_many('HDEL', KEY.claims .. worker, tokens)
 end
 
--- Every claimed job that ends, however it ends, passes through here.
-local function finish(worker, tokens)
-  unclaim(worker, tokens)
+-- Each returns the job's new state and place; one with no place goes back to its lane.
+local function retry(move, ties)
+  local score = score_of(now() + move.delay)
+  redis.call('ZADD', KEY.retry, score, move.payload)
+  if ties and ties.lock then renew_lock(ties, move.delay) end
+  if ties and ties.record then redis.call('HSET', ties.record, 'report', move.report or '') end
+  if ties and ties.batch then member_ran(ties.batch, ties.jid, 'retrying', nil, now() + move.delay) end
+  return 'retrying', score
 end
 
--- Carries out request.moves, each {token, move, delay}. ARGV[i + 1] is the payload of the i-th.
--- A hold adds its group, and the version of the invalidations that its worker had seen.
--- Returns how many were live. `ran` says that returned jobs were cut off, not merely claimed.
+local function hold_unless_invalidated(move, lane)
+  local tenant, _, _, priority = parse_lane(lane)
+  if is_invalidated(tenant, move.version) then return end
+  hold(move.group, priority, move.payload, move.delay)
+  return 'held', move.group
+end
+
+-- Carries out request.moves, each {token, to, delay, ending, report, group, version} as far as
+-- they apply; see core/outcome.py. ARGV[i + 1] is the payload of the i-th.
+-- Returns how many claims that ended. `ran` says that returned jobs were cut off.
 local function move_jobs(request, ran)
-  local ended, moved, returned = {}, {}, {}
-  for i, entry in ipairs(request.moves) do
-    local token, move, delay, group, version = unpack(entry)
-    local record = redis.call('HGET', KEY.claims .. request.worker, token)
+  local claims, ended, returned = KEY.claims .. request.worker, {}, {}
+  for i, move in ipairs(request.moves) do
+    local record = redis.call('HGET', claims, move.token)
     if record then
-      local started, _, lane = read_claim(record)
-      local tenant, _, _, priority = parse_lane(lane)
-      if not ran and move ~= 'dead' and move ~= 'retry' then refund_start(lane, started) end
-      if move == 'dead' then
-        bury(ARGV[i + 1], request.dead)
-      elseif move == 'retry' then
-        redis.call('ZADD', KEY.retry, now() + delay, ARGV[i + 1])
-      elseif move == 'hold' and not is_invalidated(tenant, version) then
-        hold(group, priority, ARGV[i + 1], delay)
-      elseif move ~= 'drop' then -- a return, or a hold on the strength of a decision that no longer stands
-        returned[#returned + 1] = {lane, i + 1}
+      local started, _, lane, payload_at = read_claim(record)
+      local ties, to = ties_of(record, payload_at), move.to
+      local tracked = ties and ties.record
+      move.payload = ARGV[i + 1]
+      if NEVER_RAN[to] and not ran then refund_start(lane, started) end
+
+      if to == 'checkpoint' then
+        redis.call('HSET', claims, move.token, string.sub(record, 1, payload_at - 1) .. move.payload)
+      elseif to == 'progress' then
+        if tracked then redis.call('HSET', tracked, 'progress', move.report) end
+      elseif ENDS[to] then
+        if to == 'dead' then bury(move.payload, request.dead) end
+        finish(ties, move.ending, move.report)
+      elseif tracked and redis.call('HEXISTS', tracked, 'cancel') == 1 then
+        finish(ties, 'cancelled')
+      else
+        local state, place
+        if to == 'retry' then state, place = retry(move, ties) end
+        if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
+        if not state then returned[#returned + 1] = {lane, i + 1} end
+        if tracked then locate(ties, state or 'waiting', place or lane, move.delay) end
       end
-      table.insert((move == 'dead' or move == 'drop') and ended or moved, token)
+      if to ~= 'checkpoint' and to ~= 'progress' then ended[#ended + 1] = move.token end
     end
   end
   for i = #returned, 1, -1 do -- backwards, so that they keep their order at the front
     local lane, at = unpack(returned[i])
     fill_lane('RPUSH', lane, ARGV, at, at)
   end
-  finish(request.worker, ended)
-  unclaim(request.worker, moved)
-  return #ended + #moved
+  unclaim(request.worker, ended)
+  return #ended
 end

@@ -1,0 +1,75 @@
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+
+from fairkiq.client.call import Call
+from fairkiq.client.schedule import read_entry, schedule
+from fairkiq.core import checks
+from fairkiq.core.cron import CatchUp
+from fairkiq.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
+    from fairkiq.backends.locate import Store
+    from fairkiq.client.packing import Packer
+
+
+class ScheduleStatus(Struct, frozen=True):
+    name: str
+    expression: str
+    tz: str
+    catch_up: CatchUp
+    job: str
+    tenant: str | None
+    args: list[Any]
+    """As JSON holds them."""
+    next_tick: datetime
+    declared: bool
+    """In code, and not at run time."""
+
+
+class CronAdmin:
+    """This app's schedules. Those added here outlive deploys, and any of its workers runs them."""
+
+    def __init__(self, store: "Store", packer: "Packer", app_name: str | None) -> None:
+        self._store = store
+        self._packer = packer
+        self._app = app_name or ""
+
+    def add(
+        self,
+        name: str,
+        expression: str,
+        call: Call,
+        *,
+        tz: "str | ZoneInfo" = "UTC",
+        catch_up: CatchUp = "latest",
+    ) -> None:
+        """It replaces one of the same name. Adding the same again changes nothing."""
+        new = schedule(self._packer, expression, call, tz, catch_up)
+        self._change(name, (new.entry(), new.timing))
+
+    def remove(self, name: str) -> bool:
+        """False if there was none."""
+        return self._change(name, None)
+
+    def list(self, *, skip: int = 0, count: int = 100) -> list[ScheduleStatus]:
+        """A page of them, the soonest first."""
+        statuses = []
+        for name, entry, tick, declared in self._store.backend().schedules.page(
+            self._app, skip, count
+        ):
+            timing, call = read_entry(entry)
+            when = (timing.expression, timing.tz, timing.catch_up)
+            what = (call.job, call.tenant, msgspec.json.decode(call.args))
+            statuses.append(ScheduleStatus(name, *when, *what, timing.moment(tick), declared))
+        return statuses
+
+    def _change(self, name: str, new: Any) -> bool:
+        changed = self._store.backend().schedules.change(self._app, checks.text("name", name), new)
+        if changed is None:
+            raise ConfigError(f"The schedule {name!r} is declared in code. Change it there.")
+        return changed

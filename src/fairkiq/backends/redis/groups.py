@@ -1,0 +1,34 @@
+"""Parcels as lua/lib/admission.lua takes them, and its refusals as we do."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from fairkiq.backends.redis.keys import lane_id
+from fairkiq.backends.redis.scripts import Argument
+from fairkiq.core.outcome import Parcel, Refusal
+from fairkiq.core.text import unescape
+
+_alike = attrgetter("lane", "remote", "delay", "at", "tied")
+
+
+def destination_of(parcel: Parcel) -> str:
+    return parcel.lane.queue if parcel.remote else lane_id(parcel.lane)
+
+
+def groups_of(parcels: Sequence[Parcel]) -> list[Argument]:
+    args: list[Argument] = []
+    for (_, _, delay, at, _), alike in groupby(parcels, _alike):
+        group = list(alike)
+        due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
+        args += (destination_of(group[0]), due, len(group), *[parcel.payload for parcel in group])
+    return args
+
+
+def refusals_in(reply: bytes, parcels: Sequence[Parcel]) -> list[Refusal]:
+    refusals = []
+    for entry in reply.decode().split():
+        position, reason, *first = entry.split("=")
+        parcel = parcels[int(position)]
+        refusals.append(Refusal(parcel, reason, unescape(first[0]) if first else parcel.jid))
+    return refusals

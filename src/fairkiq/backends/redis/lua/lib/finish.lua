@@ -1,0 +1,16 @@
+--include locks
+--include records
+--include batches
+
+-- Every tied job that ends, however and wherever it ends, passes through here once its payload
+-- has left its place. Endings: done, discarded, expired, replaced, failed, cancelled.
+local function finish(ties, ending, report)
+  if not ties then return end
+  if ties.lock then unlock(ties) end
+  if ties.record then close_record(ties, ending, report) end
+  if ties.batch and ending == 'failed' then
+    member_ran(ties.batch, ties.jid, 'dead')
+  elseif ties.batch then
+    member_ran(ties.batch, ties.jid, nil, ending == 'cancelled' and 'cancelled' or 'succeeded')
+  end
+end

@@ -1,0 +1,28 @@
+-- One app's cron schedules: a hash of "<timing>\n<entry>" by name, their next ticks, and for
+-- those declared in code, when a worker last declared them.
+--include basics
+
+local request = cjson.decode(ARGV[1])
+local entries, ticks, declared = KEY.cron .. request.app, KEY.ticks .. request.app, KEY.declared .. request.app
+
+-- A tick that is due is kept, whatever the new timing says.
+local function set_schedule(name, entry, first_tick)
+  local timing = string.match(redis.call('HGET', entries, name) or '', '^[^\n]*')
+  local tick = tonumber(redis.call('ZSCORE', ticks, name))
+  if not tick or (timing ~= string.match(entry, '^[^\n]*') and tick > now()) then
+    -- `first_tick` was worked out a moment ago, and may have been enqueued since.
+    if tick and first_tick <= now() then return false end
+    redis.call('ZADD', ticks, first_tick, name)
+  end
+  redis.call('HSET', entries, name, entry)
+  redis.call('SADD', KEY.apps, request.app)
+  return true
+end
+
+local function remove_schedule(name)
+  local removed = redis.call('HDEL', entries, name)
+  redis.call('ZREM', ticks, name)
+  redis.call('ZREM', declared, name)
+  if redis.call('EXISTS', entries) == 0 then redis.call('SREM', KEY.apps, request.app) end
+  return removed
+end

@@ -1,0 +1,124 @@
+"""A set of jobs, and the jobs to enqueue when they have run."""
+
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Self
+
+from msgspec import structs
+
+from fairkiq.client.call import Call
+from fairkiq.core.context import current_run
+from fairkiq.core.errors import ConfigError, Denied
+from fairkiq.core.outcome import Parcel
+from fairkiq.core.status import BatchStatus
+
+if TYPE_CHECKING:
+    from fairkiq.backends.locate import Store
+    from fairkiq.client.client import Client
+
+entered: ContextVar[tuple["Batch", ...]] = ContextVar("fairkiq.batches", default=())
+"""The batches whose blocks are open here, innermost last."""
+
+
+def current_batch() -> "Batch | None":
+    """The batch that the running job is a member of, or a callback for."""
+    run = current_run.get()
+    return run.job.app.find_batch(run.job.batch) if run and run.job.batch else None
+
+
+class Batch:
+    """Every enqueue inside its `with` or `async with` block joins it.
+
+    The first block opens the batch, and closes it at its end. Any other only adds to it.
+    """
+
+    def __init__(
+        self,
+        store: "Store",
+        client: "Client",
+        id: str | None = None,
+        callbacks: Mapping[str, Call] | None = None,
+        description: str = "",
+    ) -> None:
+        self.id = id or os.urandom(12).hex()
+        self.client = client
+        self._store = store
+        self._callbacks = {
+            event: structs.replace(call, callback_for=self.id)
+            for event, call in (callbacks or {}).items()
+        }
+        self._description = description
+        self._opened = id is not None
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.id}>"
+
+    def status(self) -> BatchStatus:
+        if (status := self._store.backend().batches.status(self.id)) is None:
+            raise ConfigError(
+                f"There is no batch {self.id!r}. One is there from the start of its block until a "
+                "day after it is over."
+            )
+        return status
+
+    async def astatus(self) -> BatchStatus:
+        import asyncio  # slow to import, and loaded by now
+
+        return await asyncio.to_thread(self.status)
+
+    def close(self, aborted: bool = False) -> None:
+        """The end of its block does this. Call it yourself if the store was away just then."""
+        self._store.backend().batches.close(self.id, aborted)
+
+    def __enter__(self) -> Self:
+        if self._opened:
+            return self._enter(self._joining())
+        prepare = self.client.prepare
+        self._open({event: prepare([call], True) for event, call in self._callbacks.items()})
+        return self._enter(self)
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        if self._opened:
+            return self._enter(self._joining())
+        prepare = self.client.aprepare
+        callbacks = {event: await prepare([call], True) for event, call in self._callbacks.items()}
+        await asyncio.to_thread(self._open, callbacks)
+        return self._enter(self)
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if self._leave():
+            self.close(aborted=kind is not None)
+
+    async def __aexit__(self, kind: object, *exception: object) -> None:
+        import asyncio
+
+        if self._leave():
+            await asyncio.shield(asyncio.to_thread(self.close, kind is not None))
+
+    def _open(self, callbacks: Mapping[str, list[Parcel]]) -> None:
+        parcels = {event: found[0] for event, found in callbacks.items() if found}
+        parent = surrounding_batch(self.client)
+        if not self._store.backend().batches.open(self.id, self._description, parent, parcels):
+            raise Denied(f"The surrounding batch {parent} is over.", "batch")
+        self._opened = True
+
+    def _joining(self) -> "Batch":
+        """Stands for this batch in a block that must not close it."""
+        return Batch(self._store, self.client, self.id)
+
+    def _enter(self, marker: "Batch") -> Self:
+        entered.set((*entered.get(), marker))
+        return self
+
+    def _leave(self) -> bool:
+        """Returns whether that was the block which opened it."""
+        *outer, marker = entered.get()
+        entered.set(tuple(outer))
+        return marker is self
+
+
+def surrounding_batch(client: "Client") -> str | None:
+    return next((batch.id for batch in reversed(entered.get()) if batch.client is client), None)

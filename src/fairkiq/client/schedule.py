@@ -1,0 +1,80 @@
+"""A call with a cron timing, and the form in which a store keeps it."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from fairkiq.client.call import Call
+from fairkiq.client.packing import Packer
+from fairkiq.core import checks, cron
+from fairkiq.core.errors import ConfigError
+from fairkiq.core.options import Options, Overrides
+from fairkiq.core.registry import JobSpec, Registry
+from fairkiq.core.values import encode
+
+
+class StoredCall(Struct):
+    job: str
+    queue: str
+    remote: bool
+    retry: int | bool
+    overrides: Overrides
+    args: Raw
+    has_kwargs: bool
+    priority: int
+    tenant: str | None
+    custom: dict[str, Any]
+
+    def call(self, packer: Packer, registry: Registry) -> Call:
+        """A job that this code does not know is enqueued all the same, as a deploy needs."""
+        if self.remote or (spec := registry.jobs.get(self.job)) is None:
+            spec = JobSpec(
+                None, Options(name=self.job, queue=self.queue, retry=self.retry), None, ""
+            )
+        details = (self.args, self.has_kwargs, self.priority, self.tenant, False, self.custom)
+        return Call(packer, spec, self.overrides, *details)
+
+
+class Schedule(Struct, frozen=True):
+    timing: cron.Timing
+    call: Call
+
+    def entry(self) -> bytes:
+        """The timing has a line of its own, which the store compares."""
+        call, spec = self.call, self.call.spec
+        job = (spec.name, spec.queue, spec.remote, spec.options.retry, call.overrides)
+        stored = StoredCall(
+            *job, call.args, call.has_kwargs, call.priority, call.tenant, call.custom
+        )
+        return b"%b\n%b" % (encode(self.timing), encode(stored))
+
+
+def schedule(packer: Packer, expression: str, call: Call, tz: object, catch_up: object) -> Schedule:
+    checked = packer.settled(packer.check_timeless("A schedule", call))
+    return Schedule(cron.timing(expression, tz, catch_up), checked)
+
+
+def read_entry(entry: bytes) -> tuple[cron.Timing, StoredCall]:
+    timing, _, call = entry.partition(b"\n")
+    return msgspec.json.decode(timing, type=cron.Timing), msgspec.json.decode(call, type=StoredCall)
+
+
+class Declared:
+    """The schedules in an app's code, by name."""
+
+    def __init__(self) -> None:
+        self.schedules: dict[str, Schedule] = {}
+
+    def add(self, schedule: Schedule, name: str | None) -> None:
+        if name is None:
+            # Without the arguments, so that a deploy which changes them doubles no tick.
+            timing, call = schedule.timing, schedule.call
+            parts = (call.spec.name, timing.expression, timing.tz, call.tenant)
+            name = plain = " ".join(filter(None, parts))
+            for number in range(2, len(self.schedules) + 2):
+                if name in self.schedules:
+                    name = f"{plain} #{number}"
+        elif checks.text("name", name) in self.schedules:
+            raise ConfigError(f"Two schedules are named {name!r}. Give one of them another name=.")
+        self.schedules[name] = schedule

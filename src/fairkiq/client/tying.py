@@ -1,0 +1,38 @@
+"""Works out a new job's ties from its options."""
+
+from hashlib import blake2s
+from typing import Any
+
+import msgspec
+
+from fairkiq.core.errors import ArgumentError
+from fairkiq.core.job import Job
+from fairkiq.core.registry import JobSpec
+from fairkiq.core.ties import Ties, Until
+from fairkiq.core.values import encode_canonically
+
+
+def ties_for(
+    spec: JobSpec, job: Job, args: msgspec.Raw, has_kwargs: bool, batch: str | None
+) -> Ties:
+    options, lock = spec.options, ""
+    until: Until = ""
+    lasts: Any = 0
+    if unique := options.unique:
+        until, lasts = unique.until, unique.ttl
+    elif debounce := options.debounce:
+        until, lasts = "last", debounce.max_wait or 0
+    if sameness := unique or options.debounce:
+        lock = _digest(spec, job, args, has_kwargs, sameness.key)
+    return Ties(job.jid, lock, until, lasts, batch or "", options.track or 0)
+
+
+def _digest(spec: JobSpec, job: Job, dumped: msgspec.Raw, has_kwargs: bool, key: Any) -> str:
+    """From the arguments as they will arrive, so it does not matter how they were passed."""
+    args, kwargs = spec.signature.undump(dumped, has_kwargs)
+    identity = key(*args, **kwargs) if key else spec.signature.beyond_defaults(args, kwargs)
+    try:
+        data = encode_canonically((job.name, job.tenant, identity))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ArgumentError(f"The key of {job.name} must be fit for JSON: {error}.") from None
+    return blake2s(data, digest_size=16).hexdigest()

@@ -1,0 +1,85 @@
+"""What can be read of a tracked job, and of a batch."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+Ending = Literal["done", "discarded", "expired", "replaced", "failed", "cancelled"]
+State = Literal["unknown", "scheduled", "waiting", "held", "running", "retrying"] | Ending
+ENDINGS = frozenset({"done", "discarded", "expired", "replaced", "failed", "cancelled"})
+
+
+class Progress(Struct, frozen=True):
+    done: float
+    total: float | None = None
+    message: str | None = None
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    """What a worker says of an attempt."""
+
+    job: str = ""
+    result: Raw = Raw()
+    error_class: str | None = None
+    error_message: str | None = None
+
+
+class JobStatus(Struct, frozen=True):
+    """The error is that of the latest attempt."""
+
+    state: State
+    tenant: str | None = None
+    progress: Progress | None = None
+    error_class: str | None = None
+    error_message: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDINGS
+
+
+class Record(Struct, frozen=True):
+    """All that a store keeps of a tracked job."""
+
+    state: State = "unknown"
+    tenant: str | None = None
+    progress: bytes | None = None
+    report: bytes | None = None
+
+    def read_report(self) -> Report:
+        return msgspec.json.decode(self.report or b"{}", type=Report)
+
+    def status(self) -> JobStatus:
+        report = self.read_report()
+        progress = msgspec.json.decode(self.progress, type=Progress) if self.progress else None
+        return JobStatus(
+            self.state, self.tenant, progress, report.error_class, report.error_message
+        )
+
+
+class BatchStatus(Struct, frozen=True):
+    """Each member is counted in one of the five after `total`."""
+
+    total: int
+    unrun: int = 0
+    """Waiting, or in its first run."""
+    retrying: int = 0
+    dead: int = 0
+    cancelled: int = 0
+    succeeded: int = 0
+    closed: bool = False
+    aborted: bool = False
+    """Its block raised."""
+    complete: bool = False
+    """It is closed, and every member has run once."""
+    description: str = ""
+    created_at: float = 0.0
+
+    @property
+    def pending(self) -> int:
+        return self.unrun + self.retrying
+
+    @property
+    def successful(self) -> bool:
+        return self.closed and not self.aborted and self.succeeded == self.total

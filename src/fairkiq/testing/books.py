@@ -1,0 +1,140 @@
+"""Locks, records and batches for recorded jobs. With no clock and no retries, little is left."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+
+from msgspec import Struct, field, structs
+
+from fairkiq.core.outcome import Parcel, Refusal
+from fairkiq.core.status import ENDINGS, BatchStatus, Ending, Record, State
+from fairkiq.core.ties import Ties
+from fairkiq.core.wire import Fields
+
+
+def ties_in(payload: bytes) -> Ties:
+    return Ties.parse(Fields(payload).get("fairkiq")["ties"])
+
+
+class _Batch(Struct):
+    status: BatchStatus
+    parent: str | None
+    callbacks: dict[str, Parcel] = field(default_factory=dict)
+
+    def count(self, **changes: int) -> None:
+        sums = {name: getattr(self.status, name) + change for name, change in changes.items()}
+        self.status = structs.replace(self.status, **sums)
+
+
+class Books:
+    """`enqueue` records a callback, and `withdraw` takes a job out by its jid, if it waits."""
+
+    def __init__(
+        self, enqueue: Callable[[Parcel], object], withdraw: Callable[[str], Parcel | None]
+    ) -> None:
+        self._enqueue = enqueue
+        self._withdraw = withdraw
+        self._locks: dict[str, str] = {}
+        self._records: dict[str, Record] = {}
+        self._batches: dict[str, _Batch] = {}
+
+    def admit(self, parcel: Parcel) -> Refusal | None:
+        ties = ties_in(parcel.payload)
+        if ties.batch and not self._is_joinable(ties.batch):
+            return Refusal(parcel, "batch", parcel.jid)
+        owner = self._locks.get(ties.lock)
+        if owner and ties.until != "last":
+            return Refusal(parcel, "duplicate", owner)
+        if ties.lock:
+            self._locks[ties.lock] = ties.jid
+        if ties.track:
+            state: State = "scheduled" if parcel.delay or parcel.at else "waiting"
+            self._records[ties.jid] = Record(state, parcel.lane.tenant)
+        if ties.batch:
+            self._batches[ties.batch].count(total=1, unrun=1)
+        if owner and (replaced := self._withdraw(owner)):
+            self.finish(replaced, "replaced")
+        return None
+
+    def move(self, parcel: Parcel, state: State) -> None:
+        ties = ties_in(parcel.payload)
+        if state == "running" and ties.until != "done":
+            self._unlock(ties)
+        self.amend(ties.jid, state=state)
+
+    def amend(self, jid: str, **changes: object) -> None:
+        if jid in self._records:
+            self._records[jid] = structs.replace(self._records[jid], **changes)
+
+    def finish(self, parcel: Parcel, ending: Ending, report: bytes | None = None) -> None:
+        self._unlock(ties := ties_in(parcel.payload))
+        self.amend(ties.jid, state=ending, report=report)
+        if ties.batch:
+            self._member_ended(ties.batch, ending)
+
+    def _unlock(self, ties: Ties) -> None:
+        if self._locks.get(ties.lock) == ties.jid:
+            del self._locks[ties.lock]
+
+    # As a store's records.
+
+    def read(self, jid: str) -> Record:
+        return self._records.get(jid, Record())
+
+    def expect(self, jid: str) -> Future[None]:
+        return Future()
+
+    def watch(self, jid: str) -> Record:
+        if (record := self.read(jid)).state not in {*ENDINGS, "unknown"}:
+            raise AssertionError(f"Job {jid} is {record.state}. Run it before you wait for it.")
+        return record
+
+    def cancel(self, jid: str) -> State:
+        if jid in self._records and (parcel := self._withdraw(jid)):
+            self.finish(parcel, "cancelled")
+        return self.read(jid).state
+
+    # As a store's batches.
+
+    def open(
+        self, batch: str, description: str, parent: str | None, callbacks: Mapping[str, Parcel]
+    ) -> bool:
+        if parent:
+            if not self._is_joinable(parent):
+                return False
+            self._batches[parent].count(total=1, unrun=1)
+        self._batches[batch] = _Batch(
+            BatchStatus(0, description=description), parent, {**callbacks}
+        )
+        return True
+
+    def close(self, batch: str, aborted: bool) -> None:
+        if (found := self._batches.get(batch)) and not found.status.closed:
+            found.status = structs.replace(found.status, closed=True, aborted=aborted)
+            self._advance(found)
+
+    def status(self, batch: str) -> BatchStatus | None:
+        return found.status if (found := self._batches.get(batch)) else None
+
+    def _is_joinable(self, batch: str) -> bool:
+        return batch in self._batches and not self._batches[batch].status.complete
+
+    def _member_ended(self, batch: str, ending: Ending) -> None:
+        count = {"failed": "dead", "cancelled": "cancelled"}.get(ending, "succeeded")
+        self._batches[batch].count(unrun=-1, **{count: 1})
+        self._advance(self._batches[batch])
+
+    def _advance(self, batch: _Batch) -> None:
+        if not batch.status.closed:
+            return
+        batch.status = status = structs.replace(batch.status, complete=not batch.status.unrun)
+        due = {
+            "on_death": status.dead or status.cancelled,
+            "on_complete": status.complete,
+            "on_success": status.successful,
+        }
+        for event, is_due in due.items():
+            if is_due and event in batch.callbacks:
+                self._enqueue(batch.callbacks.pop(event))
+        if status.complete and batch.parent:
+            bad: Ending = "failed" if status.dead else "cancelled"
+            self._member_ended(batch.parent, "done" if status.successful else bad)

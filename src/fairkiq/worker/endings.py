@@ -1,0 +1,38 @@
+"""The outcomes of runs that did not fail, and of jobs that are too late to run."""
+
+import logging
+import time
+
+from fairkiq.core.errors import ArgumentError
+from fairkiq.core.outcome import Outcome
+from fairkiq.core.status import Report
+from fairkiq.core.text import message_of
+from fairkiq.core.ties import is_tracked
+from fairkiq.core.values import encode
+from fairkiq.worker.run import Run
+
+log = logging.getLogger("fairkiq")
+
+
+def success(run: Run) -> Outcome:
+    if not (run.spec and is_tracked(run.envelope.ours.ties)):
+        return Outcome(run.claim)
+    try:
+        result = run.spec.signature.result.dump(run.result, run.job.app.wire.max_size)
+        report = Report(run.spec.name, result)
+    except Exception as error:  # its work is done, so this is no reason to do it again
+        log.error("Job %s is done, but its result is lost. %s", run.job.jid, error)
+        report = Report(error_class=ArgumentError.__name__, error_message=message_of(error))
+    return Outcome(run.claim, report=encode(report))
+
+
+def expiry(run: Run) -> Outcome | None:
+    """A job that has saved a checkpoint is under way, and does not expire."""
+    ours, job = run.envelope.ours, run.job
+    deadline = ours.expires_at
+    if deadline is None and (allowed := ours.expires or run.options.expires) and job.enqueued_at:
+        deadline = job.enqueued_at + allowed
+    if deadline is None or ours.cursor is not None or time.time() <= deadline:
+        return None
+    log.info("Job %s %s has expired, and is dropped.", job.name, job.jid)
+    return Outcome(run.claim, "drop", ending="expired")

@@ -1,0 +1,66 @@
+"""Puts a job's function under its `timeout=`."""
+
+import asyncio
+import logging
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from fairkiq.worker.deadlines import Deadlines
+from fairkiq.worker.run import Run
+
+log = logging.getLogger("fairkiq")
+
+# Before a job counts as stuck: for a `def` job to notice, and for a cancelled one to unwind.
+GRACE = 0.5
+ASYNC_GRACE = 3.0
+
+
+class Timeouts:
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
+        self._watched: dict[int, tuple[Run, int]] = {}
+        self._stuck: set[int] = set()
+
+    def around(self, run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            with self._watch(run, GRACE):
+                return function(*args, **kwargs)
+
+        async def async_timed(*args: Any, **kwargs: Any) -> Any:
+            with self._watch(run, ASYNC_GRACE):
+                try:
+                    async with asyncio.timeout(run.options.timeout) as limit:
+                        return await function(*args, **kwargs)
+                except TimeoutError as error:
+                    if not limit.expired():
+                        raise
+                    raise run.timeout_error() from error.__cause__  # which shows where it was
+
+        return async_timed if run.spec and run.spec.is_async else timed
+
+    @contextmanager
+    def _watch(self, run: Run, grace: float) -> Iterator[None]:
+        token, run.deadline = run.claim.token, monotonic() + (run.options.timeout or 0)
+        self._watched[token] = run, threading.get_ident()
+        try:
+            with self._deadlines.watch(token, run.deadline + grace):
+                yield
+        finally:
+            del self._watched[token]
+
+    def stuck(self) -> int:
+        """How many jobs run on past their timeout. It logs each once."""
+        overdue = self._deadlines.overdue() if self._watched else set()
+        for run, thread in filter(None, map(self._watched.get, overdue - self._stuck)):
+            frame = None if thread == threading.get_ident() else sys._current_frames().get(thread)
+            stack = "".join(traceback.format_stack(frame)).rstrip() if frame else ""
+            log.error(
+                "%s Job %s runs on.", run.timeout_error(), run.job.jid, extra={"stack": stack}
+            )
+        self._stuck = overdue
+        return len(overdue)

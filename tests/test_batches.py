@@ -1,0 +1,255 @@
+import random
+import tracemalloc
+
+import pytest
+from support import jobs
+from support.waiting import until, wait_for
+
+import fairkiq
+from fairkiq import ArgumentError, ConfigError, Denied
+from fairkiq.testing import fake, inline
+
+EVENTS = ("on_success", "on_complete", "on_death")
+
+
+@pytest.fixture
+def heard():
+    return []
+
+
+@pytest.fixture
+def batch_of(app, heard):
+    """Opens a batch whose callbacks note their event."""
+
+    @app.job
+    def notify(event):
+        heard.append(event)
+
+    def batch_of(label=""):
+        return app.batch(**{event: notify.bind(label + event[3:]) for event in EVENTS})
+
+    return batch_of
+
+
+@pytest.fixture
+def work(app):
+    @app.job(backoff=3600, track=60)
+    def work(failures=0):
+        if fairkiq.current_job().attempt <= failures:
+            raise ValueError
+
+    return work
+
+
+@pytest.fixture
+def settle(app, store):
+    async def settle():
+        """Run all that is due."""
+        async with app.worker(concurrency=1):
+            due = """
+                local count = redis.call('ZCOUNT', 'schedule', 0, ARGV[1])
+                return count + redis.call('ZCOUNT', 'retry', 0, ARGV[1])
+                  + #redis.call('KEYS', 'fairkiq:lane:*') + #redis.call('KEYS', 'fairkiq:claims:*')
+                  + #redis.call('KEYS', 'queue:*')
+            """
+            await until(lambda: not store.redis.eval(due, 0, store.now() + 1))
+
+    return settle
+
+
+async def test_callbacks_wait_for_the_close_and_come_once(app, batch_of, work, heard, settle):
+    with batch_of() as batch:
+        work.enqueue()
+        await work.aenqueue()
+        app.enqueue_many([work.bind()] * 3)
+        await settle()
+        assert (heard, batch.status().succeeded, batch.status().closed) == ([], 5, False)
+    work.enqueue()  # no member
+    batch.close()
+    await settle()
+    status = await app.find_batch(batch.id).astatus()
+    assert (heard, status.total, status.successful) == (["complete", "success"], 5, True)
+
+
+async def test_complete_comes_when_each_has_run_and_success_after_the_retries(
+    store, batch_of, work, heard, settle
+):
+    async with batch_of() as batch:
+        await work.aenqueue()
+        await work.aenqueue(failures=2)
+    for _ in range(2):
+        await settle()
+        status = batch.status()
+        assert (heard, status.retrying, status.pending, status.complete) == (
+            ["complete"],
+            1,
+            1,
+            True,
+        )
+        store.make_due("retry")
+    await settle()
+    assert heard == ["complete", "success"]
+
+
+async def test_a_death_is_heard_once_and_a_revival_can_still_succeed(
+    store, batch_of, work, heard, settle
+):
+    with batch_of() as batch:
+        for _ in range(2):
+            work.using(retry=0).enqueue(failures=1)
+        await settle()
+        assert heard == []
+    await settle()
+    assert (heard, batch.status().dead) == (["death", "complete"], 2)
+    store.redis.lpush("queue:work", *store.take_raw("dead") * 2)  # Sidekiq's UI, clicked twice
+    await settle()
+    assert (heard[2:], batch.status().succeeded) == (["success"], 2)
+
+
+async def test_a_cancelled_member_rules_out_success_and_an_expired_one_does_not(
+    batch_of, work, heard, settle
+):
+    with batch_of("first ") as batch:
+        work.enqueue().cancel()
+    with batch_of("second "):
+        work.using(expires=1e-6).enqueue(failures=1)
+    await settle()
+    assert heard == ["first death", "first complete", "second complete", "second success"]
+    assert (batch.status().cancelled, batch.status().successful) == (1, False)
+
+
+async def test_a_block_that_raises_has_no_success(batch_of, work, heard, settle):
+    with pytest.raises(KeyError), batch_of() as batch:
+        work.enqueue()
+        raise KeyError
+    with batch_of("empty "):
+        pass
+    await settle()
+    assert sorted(heard) == ["complete", "empty complete", "empty success"]
+    assert batch.status().aborted
+
+
+async def test_members_add_members_and_a_callback_reads_the_batch(app, job, settle):
+    totals = []
+
+    @app.job
+    def report():
+        totals.append((fairkiq.current_batch().status().succeeded, fairkiq.current_tenant()))
+        with pytest.raises(Denied, match="The batch is over"), fairkiq.current_batch():
+            split.enqueue(0)
+        totals.append("refused")
+
+    @app.job
+    def bystander():
+        assert fairkiq.current_batch() is None
+
+    @job
+    def split(depth):
+        bystander.enqueue()
+        with fairkiq.current_batch():
+            app.enqueue_many([split.bind(depth - 1)] * 2 if depth else [])
+
+    with fairkiq.tenant("acme"), app.batch(on_success=report.bind(), description="a tree") as batch:
+        split.enqueue(3)
+    await settle()
+    assert (totals, batch.status().description) == ([(15, "acme"), "refused"], "a tree")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_batch_inside_another_is_one_member(store, batch_of, work, heard, settle, fails):
+    with batch_of("outer ") as outer:
+        with batch_of("inner "):
+            work.using(retry=False).enqueue(failures=fails)
+            work.enqueue()
+        work.enqueue()
+    await settle()
+    events = ["death", "complete"] if fails else ["complete", "success"]
+    assert sorted(heard) == sorted(
+        f"{who} {event}" for who in ("inner", "outer") for event in events
+    )
+    assert all(heard.index(f"inner {event}") < heard.index(f"outer {event}") for event in events)
+    assert (outer.status().total, outer.status().dead) == (2, fails)
+    store.forget("fairkiq:batch*")
+
+
+async def test_duplicates_and_replaced_jobs_do_not_hold_a_batch_up(
+    app, store, batch_of, heard, settle
+):
+    unique = app.job(name="once", unique=True)(lambda: None)
+    debounced = app.job(name="last", debounce=0.05)(lambda: None)
+    with batch_of() as batch:
+        app.enqueue_many([unique.bind(), unique.bind(), debounced.bind(), debounced.bind()])
+    await settle()
+    assert (heard, batch.status().total) == (["complete", "success"], 3)
+
+
+def test_the_callback_comes_once_through_retries_and_kills(fleet, store):
+    worker = fleet.worker("-p", "2", "-c", "5").logs("Serving", 2)
+    with jobs.app.batch(on_success=jobs.quick.bind("callback")) as batch:
+        jobs.app.enqueue_many(jobs.brief.bind(number) for number in range(1000))
+        jobs.hang.enqueue("sleep")
+    rng = random.Random(1)
+    for done in (100, 400):
+        fleet.noted("done", done)
+        rng.choice(worker.children()).kill()
+    wait_for(
+        lambda: batch.status().successful and not store.size("schedule") and not store.pending()
+    )
+    runs = [note["args"] for note in fleet.notes("done")]
+    assert (runs.count(["callback"]), runs[-1], batch.status().total) == (1, ["callback"], 1001)
+    assert {args[0] for args in runs} == {*range(1000), "sleep", "callback"}
+
+
+def test_client_memory_does_not_grow_with_the_batch(app, store):
+    work = app.job(name="work")(lambda number: None)
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            with app.batch() as batch:
+                refs = app.enqueue_many(work.bind(number) for number in range(count))
+            assert len(refs) == batch.status().total == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    work.enqueue(0)
+    assert peak(20_000) < peak(3000) + 200_000
+    store.redis.flushall()
+
+
+async def test_a_batch_that_is_left_open_is_forgotten_after_a_month(app, store, batch_of, work):
+    batch = batch_of().__enter__()
+    work.using(delay=40 * 86_400).enqueue()
+    batch._leave()
+    assert store.redis.zscore("fairkiq:batches", batch.id) > store.now() + 39 * 86_400
+    assert store.redis.ttl(f"fairkiq:batch:{batch.id}") == -1  # it holds payloads
+    store.redis.zadd("fairkiq:batches", {batch.id: store.now() - 31 * 86_400})
+    async with app.worker():
+        await until(lambda: not store.redis.keys("fairkiq:batch*"))
+    with pytest.raises(ConfigError, match="There is no batch"):
+        batch.status()
+    store.take("schedule")
+
+
+def test_what_cannot_be_in_a_batch_is_refused(app, work):
+    with pytest.raises(ArgumentError, match="on_success takes job.bind"):
+        app.batch(on_success=work)
+    with pytest.raises(ConfigError, match="no job with a fixed time"):
+        app.batch(on_death=work.using(at=5).bind())
+    with pytest.raises(ConfigError, match="24 hexadecimal digits"):
+        app.find_batch("x:unrun")
+    with pytest.raises(ArgumentError, match="Ruby is a remote job"), app.batch():
+        app.remote("Ruby").enqueue()
+
+
+@pytest.mark.parametrize("mode", [fake, inline])
+async def test_the_testing_kit_has_batches(app, batch_of, work, heard, mode):
+    with mode(app) as recorded:
+        with batch_of("outer "):
+            async with batch_of("inner ") as inner:
+                work.enqueue()
+            assert ("inner success" in heard) is (mode is inline)
+        recorded.drain()
+        assert inner.status().successful
+    assert heard == ["inner complete", "inner success", "outer complete", "outer success"]

@@ -1,0 +1,271 @@
+import asyncio
+import random
+from collections import Counter
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from support.waiting import until, wait_for
+
+import fairkiq
+from fairkiq import ArgumentError, ConfigError
+from fairkiq.core.cron import Timing, timing
+from fairkiq.worker import scheduler
+
+HOUR = 3600
+
+
+@pytest.fixture(autouse=True)
+def forget_schedules(store):
+    yield
+    store.forget("fairkiq:apps", "fairkiq:cron:*", "fairkiq:ticks:*", "fairkiq:declared:*")
+
+
+def reporter(app, ran):
+    @app.job(name="report", queue="reports")
+    def report(label="", tenant_id=None):
+        ran.append((label, fairkiq.current_tenant(), fairkiq.current_job().tick))
+
+    return report
+
+
+def rewind(store, name, seconds, app=""):
+    """As if its next tick had been this much earlier, with no worker there."""
+    store.redis.zincrby(f"fairkiq:ticks:{app}", -seconds, name)
+
+
+def yearly():
+    """An expression whose tick is half a year away, so that no test meets one."""
+    return f"0 0 1 {(datetime.now().month + 5) % 12 + 1} *"
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("time", [(1, 30), (2, 15), (2, 30), (12, 0)], ids=str)
+def test_a_daily_job_runs_once_on_each_local_day(zone, time):
+    daily = timing(f"{time[1]} {time[0]} * * *", zone, "latest")
+    start = datetime(2027, 1, 1, tzinfo=ZoneInfo(zone)).timestamp()
+    due, moments = daily.next_after(start), []
+    while len(moments) < 365:
+        ticks, due = daily.plan(due, now=due + 0.01, watched_since=0)
+        moments += map(daily.moment, ticks)
+    assert [moment.date() for moment in moments] == [
+        moments[0].date() + timedelta(n) for n in range(365)
+    ]
+    moved = [moment for moment in moments if (moment.hour, moment.minute) != time]
+    for moment in moved:  # a time that was skipped runs right after the gap
+        assert daily.moment(moment.timestamp() - 1).utcoffset() < moment.utcoffset()
+    assert len(moved) <= 1
+
+
+def test_the_hour_that_a_clock_repeats():
+    zone = ZoneInfo("America/New_York")
+    second_pass = datetime(2027, 11, 7, 1, 15, fold=1, tzinfo=zone).timestamp()
+    daily, quarterly = (timing(text, zone, "all") for text in ("30 1 * * *", "*/15 * * * *"))
+    assert daily.moment(daily.next_after(second_pass)).day == 8
+    ticks, _ = quarterly.plan(second_pass - 2 * HOUR, second_pass + HOUR, 0)
+    assert [tick - ticks[0] for tick in ticks] == list(range(0, 3 * HOUR + 1, 900))
+
+
+@pytest.mark.parametrize(
+    ("catch_up", "late", "watched", "hours"),
+    [
+        ("latest", 1800, False, [3]),
+        ("all", 1800, False, [1, 2, 3]),
+        ("skip", 1800, False, []),
+        ("skip", 30, False, [3]),
+        ("latest", 30, True, [2, 3]),
+    ],
+)
+def test_which_missed_ticks_get_a_job(catch_up, late, watched, hours):
+    now = 3 * HOUR + late
+    ticks, next_tick = Timing("0 * * * *", "UTC", catch_up).plan(HOUR, now, 0 if watched else now)
+    assert ([tick / HOUR for tick in ticks], next_tick) == (hours, 4 * HOUR)
+
+
+def test_a_long_gap_is_bounded():
+    year = 365 * 24 * HOUR
+    assert Timing("* * * * * *").plan(1, year + 0.5, year + 0.5) == ([year], year + 1)
+    ticks, next_tick = Timing("* * * * * *", "UTC", "all").plan(1, year, year)
+    assert (len(ticks), next_tick) == (501, 502)
+
+
+@pytest.mark.parametrize(("catch_up", "count"), [("latest", 1), ("all", 3), ("skip", 0)])
+async def test_after_a_stop_across_three_ticks_the_policy_applies(app, store, catch_up, count):
+    ran, zone = [], "Asia/Kolkata"
+    minute = (datetime.now(ZoneInfo(zone)).minute + 30) % 60
+    app.cron(f"{minute} * * * *", reporter(app, ran).bind(), tz=zone, catch_up=catch_up, name="it")
+    async with app.worker():
+        [listed] = await until(app.admin.cron.list)
+    rewind(store, "it", 3 * HOUR)
+    store.forget("fairkiq:watched:*")
+    async with app.worker(concurrency=1):
+        await until(lambda: app.admin.cron.list() == [listed] and not store.pending())
+    assert [tick for _, _, tick in ran] == [
+        listed.next_tick - timedelta(hours=n) for n in range(count, 0, -1)
+    ]
+    assert all(tick.utcoffset() == timedelta(hours=5.5) for _, _, tick in ran)
+
+
+def test_each_tick_comes_once_while_workers_are_killed(fleet, store):
+    workers = [fleet.worker("-c", "1", lease=1, TEST_CRON="* * * * * *") for _ in range(3)]
+    [name] = wait_for(lambda: store.redis.hkeys("fairkiq:cron:"))
+    rng = random.Random(5)
+    for count in (1, 2, 3):
+        fleet.noted("tick", count)
+        rng.choice(rng.choice(workers).children() or workers[0].children()).kill()
+    fleet.noted("tick", 5)
+    for worker in workers:
+        worker.stop()
+    due = store.redis.zscore("fairkiq:ticks:", name)
+    ticks = [note["tick"] for note in fleet.notes("tick")]
+    ticks += [
+        datetime.fromisoformat(job["fairkiq"]["tick"]).timestamp() for job in store.take_waiting()
+    ]
+    assert set(ticks) == set(range(int(min(ticks)), int(due)))
+
+
+async def test_racing_workers_enqueue_each_tick_once(make_app, store, monkeypatch):
+    """None waits for its turn, and each is stopped at random moments."""
+    monkeypatch.setattr("fairkiq.core.cron.MAX_TICKS", 0)
+    monkeypatch.setattr(scheduler, "POLL", 0.001)
+    ran, rng = [], random.Random(3)
+    apps = [make_app() for _ in range(5)]
+    for app in apps:
+        app.cron(yearly(), reporter(app, ran).bind(), catch_up="all", name="it")
+
+        @app.client_middleware.add
+        def give_up_the_turn(job):
+            store.forget("fairkiq:firing:*")
+            yield
+
+    async with apps[0].worker():
+        [listed] = await until(apps[0].admin.cron.list)
+    first = listed.next_tick.replace(year=listed.next_tick.year - 50)
+    store.redis.zadd("fairkiq:ticks:", {"it": first.timestamp()})
+
+    async def come_and_go(app):
+        while app.admin.cron.list() != [listed] or store.pending():
+            async with app.worker():
+                await asyncio.sleep(rng.random() / 20)
+
+    await asyncio.gather(*map(come_and_go, apps))
+    assert Counter(tick.year for _, _, tick in ran) == Counter(range(first.year, first.year + 50))
+
+
+async def test_schedules_are_added_and_removed_at_run_time(make_app, store):
+    ran, web, worker = [], make_app("shop"), make_app("shop")
+    report, stranger = reporter(web, []), make_app("other")
+    reporter(worker, ran), reporter(stranger, ran)
+
+    @worker.client_middleware.add
+    def relabel(job):
+        job.args[0] += f" of {job.tick.year}"
+        yield
+
+    for tenant, zone in {"acme": "Asia/Tokyo", "globex": "America/Lima"}.items():
+        with fairkiq.tenant(tenant):
+            web.admin.cron.add(f"{tenant} | yearly", yearly(), report.bind("sales"), tz=zone)
+    acme, globex = web.admin.cron.list()
+    assert (acme.tenant, acme.job, acme.args, acme.declared) == ("acme", "report", ["sales"], False)
+    assert globex.next_tick - acme.next_tick == timedelta(hours=14)
+    assert (web.admin.cron.list(skip=1), stranger.admin.cron.list()) == ([globex], [])
+
+    for schedule in (acme, globex):
+        last = schedule.next_tick.replace(year=schedule.next_tick.year - 1)
+        store.redis.zadd("fairkiq:ticks:shop", {schedule.name: last.timestamp()})
+    web.admin.cron.add(acme.name, yearly(), report.using(tenant="acme").bind("costs"), tz=acme.tz)
+    assert [web.admin.cron.remove(globex.name) for _ in range(2)] == [True, False]
+    async with worker.worker():
+        await until(lambda: ran)
+    year = acme.next_tick.year - 1
+    assert ran == [(f"costs of {year}", "acme", acme.next_tick.replace(year=year))]
+
+
+async def test_a_rolling_deploy_drops_none_and_a_removed_schedule_stops(
+    make_app, store, monkeypatch
+):
+    ran, old, new = [], make_app(), make_app()
+    old_report, new_report = reporter(old, ran), reporter(new, ran)
+    old.cron(yearly(), old_report.bind("kept"))
+    old.cron(yearly(), old_report.bind("removed"), name="removed")
+    new.cron(yearly(), new_report.bind("changed"))
+
+    def make_all_due():
+        for schedule in old.admin.cron.list():
+            rewind(store, schedule.name, 365 * 24 * HOUR)
+
+    async with new.worker():
+        async with old.worker():
+            await until(lambda: len(old.admin.cron.list()) == 2)
+            with pytest.raises(ConfigError, match="declared in code"):
+                old.admin.cron.remove("removed")
+            make_all_due()
+            await until(lambda: len(ran) == 2)
+        assert [label for label, _, _ in ran].count("removed") == 1
+        make_all_due()
+        await until(lambda: len(ran) == 3)
+
+    monkeypatch.setattr(scheduler, "FORGET_AFTER", 0.001)
+    monkeypatch.setattr(scheduler, "DECLARE_EVERY", 0)
+    async with new.worker():
+        await until(lambda: len(new.admin.cron.list()) == 1)
+    assert [label for label, _, _ in ran[2:]] == ["changed"]
+
+
+async def test_a_new_timing_keeps_a_tick_that_is_due(app, store):
+    ran = []
+    report = reporter(app, ran)
+    app.admin.cron.add("it", yearly(), report.bind())
+    app.admin.cron.add("it", "@hourly", report.bind())
+    assert app.admin.cron.list()[0].next_tick.timestamp() <= store.now() + HOUR
+    rewind(store, "it", HOUR)
+    app.admin.cron.add("it", yearly(), report.bind())
+    async with app.worker():
+        await until(
+            lambda: ran and app.admin.cron.list()[0].next_tick.timestamp() > store.now() + 48 * HOUR
+        )
+    assert len(ran) == 1
+
+
+async def test_a_denied_tick_is_passed_over_and_a_failing_one_waits(app, store, caplog):
+    ran, answers = [], {"denied": False}
+    app.tenant_policy(at="enqueue")(lambda request: answers[request.tenant])
+    report = reporter(app, ran)
+    for tenant in ("denied", "failing"):
+        app.admin.cron.add(tenant, yearly(), report.bind(tenant_id=tenant))
+        rewind(store, tenant, 365 * 24 * HOUR)
+    async with app.worker():
+        await until(lambda: "'failing' cannot enqueue its job" in caplog.text)
+        answers["failing"] = True
+        store.forget("fairkiq:firing:*")
+        await until(lambda: ran)
+    assert [tenant for _, tenant, _ in ran] == ["failing"]
+    assert all(schedule.next_tick.timestamp() > store.now() for schedule in app.admin.cron.list())
+
+
+@pytest.mark.parametrize(
+    ("expression", "options", "problem"),
+    [
+        ("0 3 * *", {}, "wrong number of fields"),
+        ("0 25 * * *", {}, "bad hour"),
+        ("0 0 30 2 *", {}, "bad day"),
+        ("0 3 * * *", {"tz": "Berlin"}, "tz must be a time zone's name"),
+        ("0 3 * * *", {"tz": "../etc/passwd"}, "tz must be a time zone's name"),
+        ("0 3 * * *", {"catch_up": True}, "catch_up must be 'latest' or"),
+        ("0 3 * * *", {"name": "taken"}, "Two schedules are named 'taken'"),
+    ],
+)
+def test_a_wrong_schedule_fails_at_import(app, expression, options, problem):
+    report = reporter(app, [])
+    app.cron("@daily", report.bind(), name="taken")
+    with pytest.raises(ConfigError, match=problem):
+        app.cron(expression, report.bind(), **options)
+    with pytest.raises(ArgumentError, match="A schedule takes job.bind"):
+        app.cron("@daily", report)
+
+
+def test_schedules_name_themselves(app):
+    report = reporter(app, [])
+    for label in "ab":
+        app.cron("0  3 * * *", report.bind(label))
+    assert list(app.declared.schedules) == ["report 0 3 * * * UTC", "report 0 3 * * * UTC #2"]

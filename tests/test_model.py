@@ -1,0 +1,299 @@
+"""Random operations on a real Redis. After each, every job is in the one place that a plain model
+says, and every lock, limit and batch count is what follows from that."""
+
+import asyncio
+import json
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from support.consumer import consumer_of
+
+from fairkiq import App, Limit, Unique
+from fairkiq.core.outcome import Hold, Outcome
+from fairkiq.core.registry import QueueSpec
+
+CAP, TENANT_CAP = 3, 2
+QUEUES = {"a": QueueSpec(limit=Limit(running=CAP), tenant_limit=Limit(running=TENANT_CAP))}
+KINDS = {
+    "plain": {},
+    "tracked": {"track": 600},
+    "until_done": {"track": 600, "unique": True},
+    "until_start": {"track": 600, "unique": Unique(until="start")},
+    "debounced": {"track": 600, "debounce": 3600},
+}
+PLACES = {"waiting", "scheduled", "retrying", "held", "running"}
+EVENTS = ("on_success", "on_complete", "on_death")
+TENANTS = st.sampled_from(["acme", "globex"])
+WORKERS = st.integers(0, 1)
+
+
+@dataclass
+class Job:
+    kind: str
+    tenant: str
+    batch: str | None
+    state: str
+    locks: bool
+    doomed: bool = False
+    has_run: bool = False
+
+
+class Machine(RuleBasedStateMachine):
+    store = None
+
+    def __init__(self):
+        super().__init__()
+        self.redis = self.store.redis
+        self.redis.flushall()
+        self.app = App(url=self.store.url, jobs=[], defaults={"queue": "a"})
+        self.kinds = {kind: self.app.job(name=kind, **KINDS[kind])(lambda: None) for kind in KINDS}
+        self.notify = self.app.remote("Notify").using(delay=7200)
+        self.runner = asyncio.Runner()
+        self.stacks = [AsyncExitStack(), AsyncExitStack()]
+        self.hands = [self.join(stack) for stack in self.stacks]
+        self.claims = [{}, {}]
+        self.jobs, self.batches, self.paused = {}, {}, set()
+        self.open = None
+
+    def join(self, stack):
+        hand = self.runner.run(stack.enter_async_context(consumer_of(self.app, **QUEUES)))
+        for task in hand.consumer._tasks:  # nothing moves but by a rule
+            task.cancel()
+        self.runner.run(asyncio.wait(hand.consumer._tasks))
+        hand.consumer._tasks = []
+        return hand
+
+    def teardown(self):
+        for stack in self.stacks:
+            self.runner.run(stack.aclose())
+        self.runner.close()
+        self.app.close()
+        self.redis.flushall()
+
+    def having(self, *states, **fields):
+        return {
+            jid: job
+            for jid, job in self.jobs.items()
+            if job.state in states and all(getattr(job, name) == fields[name] for name in fields)
+        }
+
+    def leave_run(self, job, state):
+        job.state = "cancelled" if job.doomed and state in PLACES else state
+
+    @rule(
+        kind=st.sampled_from(list(KINDS)),
+        tenant=TENANTS,
+        later=st.booleans(),
+        priority=st.integers(0, 1),
+    )
+    def enqueue(self, kind, tenant, later, priority):
+        job = self.kinds[kind].using(
+            tenant=tenant, priority=priority, delay=3600 if later else None
+        )
+        if self.open:
+            with self.app.find_batch(self.open):
+                ref = job.enqueue()
+        else:
+            ref = job.enqueue()
+        owners = self.having(*PLACES, kind=kind, tenant=tenant, locks=True)
+        if owners and kind != "debounced":
+            assert (ref.reason, [ref.jid]) == ("duplicate", list(owners))
+            return
+        for owner in owners.values():
+            owner.locks, owner.state = (
+                False,
+                "replaced" if owner.state == "scheduled" else owner.state,
+            )
+        state = "scheduled" if later or kind == "debounced" else "waiting"
+        self.jobs[ref.jid] = Job(kind, tenant, self.open, state, kind not in ("plain", "tracked"))
+
+    @rule(aborted=st.booleans())
+    def open_or_close_a_batch(self, aborted):
+        if self.open:
+            self.app.find_batch(self.open).close(aborted)
+            self.batches[self.open], self.open = "aborted" if aborted else "closed", None
+        else:
+            batch = self.app.batch(
+                **{event: self.notify.bind(event, len(self.batches)) for event in EVENTS}
+            )
+            batch.__enter__()._leave()
+            self.batches[batch.id], self.open = "open", batch.id
+
+    @rule(worker=WORKERS, want=st.integers(1, 4))
+    def claim(self, worker, want):
+        running = Counter(job.tenant for job in self.having("running").values())
+        waiting = Counter(job.tenant for job in self.having("waiting").values())
+        room = sum(
+            min(waiting[t], TENANT_CAP - running[t]) for t in waiting if t not in self.paused
+        )
+        claims = self.runner.run(self.hands[worker].exchange([], want))
+        assert len(claims) == min(want, room, CAP - running.total())
+        for claim in claims:
+            job = self.jobs[jid := json.loads(claim.payload)["jid"]]
+            assert job.state == "waiting" and job.tenant not in self.paused
+            job.state, job.locks = "running", job.kind == "until_done" and job.locks
+            self.claims[worker][jid] = claim
+
+    @precondition(lambda self: any(self.claims))
+    @rule(
+        data=st.data(),
+        move=st.sampled_from(["done", "done", "retry", "dead", "return", "hold", "drop"]),
+    )
+    def settle(self, data, move):
+        worker = data.draw(st.sampled_from([n for n in (0, 1) if self.claims[n]]))
+        claim = self.claims[worker].pop(jid := pick(data, self.claims[worker]))
+        job = self.jobs[jid]
+        hold = Hold(job.kind, 2**53) if move == "hold" else None
+        outcome = Outcome(claim, move, delay=3600, failed=move in ("retry", "dead"), hold=hold)
+        self.runner.run(self.hands[worker].exchange([outcome], 0))
+        states = {
+            "retry": "retrying",
+            "dead": "failed",
+            "return": "waiting",
+            "hold": "held",
+            "drop": "cancelled",
+        }
+        self.leave_run(job, states.get(move, move))
+        job.has_run |= move == "retry"
+
+    @rule(worker=WORKERS)
+    def crash(self, worker):
+        """It is reaped, and then wakes to report its jobs as done, which is too late."""
+        hand, leases = self.hands[worker], self.app.store.backend().leases()
+        self.runner.run(leases.release(hand.identity, crashed=True))
+        self.runner.run(leases.close())
+        self.runner.run(
+            hand.exchange([Outcome(claim) for claim in self.claims[worker].values()], 0)
+        )
+        for jid in self.claims[worker]:
+            self.leave_run(self.jobs[jid], "waiting")
+        self.claims[worker].clear()
+
+    @precondition(lambda self: any(job.kind != "plain" for job in self.jobs.values()))
+    @rule(data=st.data())
+    def cancel(self, data):
+        job = self.jobs[
+            jid := pick(data, [jid for jid, job in self.jobs.items() if job.kind != "plain"])
+        ]
+        assert self.app.ref(jid).cancel() == (job.state in (*PLACES, "cancelled"))
+        job.doomed = job.state == "running"
+        if job.state in PLACES - {"running"}:
+            job.state = "cancelled"
+
+    @rule(tenant=TENANTS)
+    def delete(self, tenant):
+        doomed = self.having(*PLACES - {"running"}, tenant=tenant)
+        assert self.app.admin.tenant(tenant).purge() == len(doomed)
+        for job in doomed.values():
+            job.state = "cancelled"
+
+    @rule(tenant=TENANTS)
+    def pause_or_resume(self, tenant):
+        self.paused ^= {tenant}
+        getattr(self.app.admin.tenant(tenant), "pause" if tenant in self.paused else "resume")()
+
+    @rule()
+    def time_passes(self):
+        """What is delayed comes due, and what is held is released."""
+        hand = self.hands[0]
+
+        async def lanes(payloads):
+            return self.app.router.lanes(payloads)
+
+        hand.lanes = lanes
+        for key in ("schedule", "retry"):
+            if ours := [job for job in self.redis.zrange(key, 0, -1) if b"Notify" not in job]:
+                self.runner.run(hand.consumer._sorter._promote(key, ours))
+        holds = self.app.store.backend().holds(hand.terms)
+        for tenant, kind in {(job.tenant, job.kind) for job in self.having("held").values()}:
+            self.runner.run(holds.release((tenant, kind, "a"), None))
+        self.runner.run(holds.aclose())
+        for job in self.having("scheduled", "retrying", "held").values():
+            job.state = "waiting"
+
+    def stored(self):
+        redis = self.redis
+        for state, pattern, read in [
+            ("waiting", "fairkiq:lane:*", lambda key: redis.lrange(key, 0, -1)),
+            ("running", "fairkiq:claims:*", redis.hvals),
+            ("held", "fairkiq:held:*", lambda key: redis.zrange(key, 0, -1)),
+            ("scheduled", "schedule", lambda key: redis.zrange(key, 0, -1)),
+            ("retrying", "retry", lambda key: redis.zrange(key, 0, -1)),
+            ("failed", "dead", lambda key: redis.zrange(key, 0, -1)),
+        ]:
+            for text in (text for key in redis.keys(pattern) for text in read(key)):
+                yield state, json.loads(text[text.index(b"{") :])
+
+    @invariant()
+    def all_is_as_the_model_says(self):
+        stored = list(self.stored())
+        places = Counter((job["jid"], state) for state, job in stored if job["class"] != "Notify")
+        assert places == Counter(
+            (jid, job.state) for jid, job in self.having(*PLACES, "failed").items()
+        )
+        for jid, job in self.jobs.items():
+            assert self.app.ref(jid).status().state == (
+                "unknown" if job.kind == "plain" else job.state
+            )
+
+        owners = [
+            self.redis.get(key).split()[0].decode() for key in self.redis.keys("fairkiq:lock:*")
+        ]
+        assert sorted(owners) == sorted(self.having(*PLACES, locks=True))
+        running = self.having("running").values()
+        scopes = Counter(
+            s for job in running for s in ("*|a|", f"{job.tenant}|", f"{job.tenant}|a|")
+        )
+        assert {
+            k.decode(): int(n) for k, n in self.redis.hgetall("fairkiq:running").items()
+        } == scopes
+        lanes = {key.removeprefix(b"fairkiq:lane:") for key in self.redis.keys("fairkiq:lane:*")}
+        assert set(self.redis.zrange("fairkiq:lanes", 0, -1)) == lanes
+        assert self.redis.zcard("fairkiq:holds") == len(self.redis.keys("fairkiq:held:*"))
+
+        called = Counter(tuple(job["args"]) for _, job in stored if job["class"] == "Notify")
+        due = Counter()
+        for number, (batch, state) in enumerate(self.batches.items()):
+            counts = Counter(stage_of(job) for job in self.jobs.values() if job.batch == batch)
+            status = self.app.find_batch(batch).status()
+            stages = ("unrun", "retrying", "dead", "cancelled", "succeeded")
+            assert {name: getattr(status, name) for name in stages} == {
+                name: counts[name] for name in stages
+            }
+            assert status.total == counts.total()
+            events = {
+                "on_complete": not counts["unrun"],
+                "on_death": counts["dead"] or counts["cancelled"],
+                "on_success": state == "closed" and counts["succeeded"] == counts.total(),
+            }
+            due.update((event, number) for event in events if events[event] and state != "open")
+        assert called == due
+
+
+def stage_of(job):
+    if job.state in PLACES:
+        return "retrying" if job.has_run else "unrun"
+    return {"failed": "dead", "cancelled": "cancelled"}.get(job.state, "succeeded")
+
+
+def pick(data, jids):
+    """By position, since jids differ from one run to the next."""
+    return list(jids)[data.draw(st.integers(0, len(jids) - 1))]
+
+
+def test_no_job_lock_slot_or_count_goes_astray(store, monkeypatch):
+    monkeypatch.setattr(Machine, "store", store)
+    chosen = settings(
+        max_examples=60, stateful_step_count=60, suppress_health_check=list(HealthCheck)
+    )
+    run_state_machine_as_test(Machine, settings=chosen)
