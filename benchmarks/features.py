@@ -3,6 +3,7 @@
 import argparse
 import socket
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from benchmarks import peers
@@ -15,6 +16,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", help="cases to run beside the plain one")
+    parser.add_argument("--before", metavar="CHECKOUT", help="also run its plain jobs")
     options = parser.parse_args()
 
     with rig() as bench, socket.socket(type=socket.SOCK_DGRAM) as agent:
@@ -23,7 +25,12 @@ def main():
             "plain": ({}, []),
             "Datadog": ({"DD_DOGSTATSD_URL": f"udp://127.0.0.1:{agent.getsockname()[1]}"}, []),
             "Prometheus": ({}, ["--metrics-port", str(free_port())]),
+            "unique": ({"BENCH_FEATURE": "unique"}, []),
+            "batch": ({"BENCH_FEATURE": "batch"}, []),
+            "track": ({"BENCH_FEATURE": "track"}, []),
         }
+        if options.before:
+            cases["before"] = ({"PYTHONPATH": Path(options.before, "src").resolve()}, [])
         chosen = [case for case in cases if case in ("plain", *(options.only or cases))]
         print(f"{bench.describe()}. Medians of {options.rounds} rounds.\n")
         rates = defaultdict(list)
@@ -37,7 +44,13 @@ def main():
             bench.redis.flushall()
             single = [*who.fill[:-1], "single"]
             rates[case, "single"].append(bench.measure(single, BENCH_JOBS=JOBS // 10, **env))
+        huey, peer_rates = peers.huey(), []
+        for _ in range(options.rounds):
+            bench.redis.flushall()
+            bench.measure(huey.fill, BENCH_JOBS=huey.jobs)
+            peer_rates.append(bench.measure(huey.work, BENCH_JOBS=huey.jobs))
 
+    print(f"{huey.name} drains {median(peer_rates):,.0f} plain jobs a second.\n")
     print("| With | Drain, `def` | Drain, `async def` | `enqueue` | `enqueue_many` |")
     print("|---|--:|--:|--:|--:|")
     for case in chosen:

@@ -206,7 +206,7 @@ def faktory_fleet(fleet, server):
 
 def test_the_servers_quiet_and_terminate_are_obeyed(faktory_fleet, server):
     fleet = faktory_fleet
-    worker = fleet.worker("-p", "2", "-c", "1", "-t", "0", lease=1).logs("Serving", 2)
+    worker = fleet.worker("-q", "work", "-p", "2", "-c", "1", "-t", "0", lease=1).logs("Serving", 2)
     server.push("gated", queue="work")
     fleet.noted("started")
     server.signal("quiet")
@@ -256,7 +256,7 @@ def test_a_killed_workers_job_comes_back_when_its_reservation_expires(
     fleet.env["FAIRKIQ_URL"] = double.url
     here = make_app(url=double.url)
     here.job(name="gated", queue="work", retry=retry, reserve_for=90)(lambda: None).enqueue()
-    worker = fleet.worker("-c", "1")
+    worker = fleet.worker("-q", "work", "-c", "1")
     fleet.noted("started")
     worker.kill()
     double.double.advance(85)
@@ -265,7 +265,7 @@ def test_a_killed_workers_job_comes_back_when_its_reservation_expires(
     assert double.size(place) == 1
     double.make_due(place)
     fleet.open_gate()
-    fleet.worker()
+    fleet.worker("-q", "work")
     assert fleet.noted("done")[0]["attempt"] == 2
 
 

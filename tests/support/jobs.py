@@ -116,7 +116,7 @@ async def exit_in_a_task():
     await asyncio.gather(leave())
 
 
-@app.job(timeout=0.2, retry=1, backoff=0, track=600)
+@app.job(timeout=0.2, retry=1, backoff=0, track=600, queue="hang")
 def hang(how):
     note("started")
     if fairkiq.current_job().attempt == 1:

@@ -53,8 +53,8 @@ class Executor:
             envelope.args,
             envelope.kwargs,
             envelope.custom,
-            retry_of(envelope, options),
-            attempt_of(envelope),
+            options.retry if envelope.retry is True else retry_of(envelope, options),
+            1 if envelope.retry_count is None else attempt_of(envelope),
             epoch_seconds(envelope.enqueued_at),
         )
         if (ours := envelope.ours) is not PLAIN:
@@ -77,11 +77,12 @@ class Executor:
                     await in_thread(self._call, run, function)
                 else:
                     try:
-                        if run.enter(self._layers, job):
+                        if not self._layers or run.enter(self._layers, job):
                             run.result = await function(*job.args, **job.kwargs)
                     except BaseException as error:
                         run.fail(error)
-                    run.leave()
+                    if self._layers:
+                        run.leave()
         except BaseException as error:
             run.fail(error)
         if self.async_layers:
@@ -121,7 +122,7 @@ class Executor:
     def _call(self, run: Run, function: Callable[..., Any]) -> None:
         job = run.job
         try:
-            if run.enter(self._layers, job):
+            if not self._layers or run.enter(self._layers, job):
                 run.result = result = function(*job.args, **job.kwargs)
                 if result is not None and inspect.iscoroutine(result):
                     result.close()
@@ -131,4 +132,5 @@ class Executor:
                     )
         except BaseException as error:
             run.fail(error)
-        run.leave()
+        if self._layers:
+            run.leave()

@@ -1,4 +1,4 @@
-"""Opens, closes and reads batches; see lua/lib/batches.lua."""
+"""Opens, closes and reads batches; see lua/lib/tied/batches.lua."""
 
 from collections.abc import Mapping
 

@@ -24,6 +24,7 @@ from fairkiq.core.ties import TIED
 log = logging.getLogger("fairkiq")
 
 MAX_CLAIMS = 1000  # in one script call
+NO_PAYLOAD = frozenset({"done", "drop", "progress"})
 NOTES = frozenset({"checkpoint", "progress"})
 
 
@@ -105,20 +106,20 @@ class RedisConsumer:
         ended: dict[Batch, int] = {}
         for outcome in outcomes:
             claim = outcome.claim
-            if outcome.move in NOTES:
-                moves.append(_move(outcome))
-                payloads.append(outcome.payload or b"")
-                continue
-            if (batch := self._held.pop(claim.token, None)) is None:
-                continue  # claimed under a lease that is gone
-            ended[batch] = ended.get(batch, 0) + 1
-            self._failed += outcome.failed
             if outcome.move == "done" and not claim.payload.startswith(TIED):
+                if (batch := self._held.pop(claim.token, None)) is None:
+                    continue  # claimed under a lease that is gone
                 done.append(claim.token)
             else:
                 moves.append(_move(outcome))
-                payloads.append(b"" if outcome.move == "done" else outcome.payload or claim.payload)
+                payloads.append(
+                    b"" if outcome.move in NO_PAYLOAD else outcome.payload or claim.payload
+                )
+                if outcome.move in NOTES or (batch := self._held.pop(claim.token, None)) is None:
+                    continue
                 self._processed += outcome.failed or outcome.move == "done"
+            ended[batch] = ended.get(batch, 0) + 1
+            self._failed += outcome.failed
         self._processed += len(done)
         self._number += 1
 

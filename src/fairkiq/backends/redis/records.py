@@ -1,4 +1,4 @@
-"""Reads, awaits and cancels tracked jobs; see lua/lib/records.lua."""
+"""Reads, awaits and cancels tracked jobs; see lua/lib/tied/records.lua."""
 
 from concurrent.futures import Future
 from typing import Any

@@ -84,7 +84,7 @@ def _expand(name: str, included: set[str]) -> str:
         included.add(line[1])
         return _expand(f"lib/{line[1]}", included)
 
-    return re.sub(r"^--include (\w+)$", include, _read(name), flags=re.MULTILINE)
+    return re.sub(r"^--include ([\w/]+)$", include, _read(name), flags=re.MULTILINE)
 
 
 @cache

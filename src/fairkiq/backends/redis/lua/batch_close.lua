@@ -2,8 +2,9 @@
 -- Lets a batch's callbacks come. A second call changes nothing.
 --
 -- Request: batch, aborted.
---include admission
+--include ties
 
+load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
 if is_joinable(request.batch) and redis.call('HSETNX', key, 'closed', 1) == 1 then

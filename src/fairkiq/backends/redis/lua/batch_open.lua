@@ -4,8 +4,8 @@
 -- Request: batch, description, parent (may be absent), events. Then a callback for each event.
 -- Returns nil if the parent takes no more members.
 --include ties
---include batches
 
+load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
 if redis.call('EXISTS', key) == 1 then return 1 end

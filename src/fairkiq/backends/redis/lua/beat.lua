@@ -53,6 +53,7 @@ for _, process in ipairs(request.processes) do
   end
 end
 
+load_ties()
 forget_idle_batches()
 
 -- `calm` is the time since which beats have kept arriving. After a gap, an expired lease may mean

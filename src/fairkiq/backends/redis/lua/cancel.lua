@@ -5,8 +5,9 @@
 -- Request: jid, skip (how many jobs from each end of its place earlier calls have looked at).
 -- Returns {its state, or nil with no record; the next skip, if there is more to look at}.
 --include holds
---include admission
+--include ties
 
+load_ties()
 local MAX_JOBS, MAX_BYTES, STEP = 500, 1000000, 20
 local request = cjson.decode(ARGV[1])
 local record = KEY.job .. request.jid

@@ -3,13 +3,14 @@
 --
 -- Request: scope. Returns {jobs deleted, whether more may remain}.
 --include holds
---include admission
+--include ties
 
 local MAX_JOBS, MAX_BYTES, STEP = 1000, 1000000, 25
 local scope, deleted, bytes = cjson.decode(ARGV[1]).scope, 0, 0
 
 local function cancel(text, at)
-  finish(ties_of(text, at), 'cancelled')
+  local ties = ties_of(text, at)
+  if ties then finish(ties, 'cancelled') end
   deleted, bytes = deleted + 1, bytes + #text
 end
 

@@ -6,7 +6,7 @@
 -- Returns how many jobs the group still holds.
 --include lanes
 --include holds
---include records
+--include ties
 
 local request = cjson.decode(ARGV[1])
 local key, members = KEY.held .. request.group, {}

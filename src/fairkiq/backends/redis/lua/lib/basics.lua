@@ -29,3 +29,11 @@ local function by_prefix(key, prefix, after, count)
   local from = after and after ~= '' and '(' .. after or '[' .. prefix
   return redis.call('ZRANGE', key, from, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', 0, count)
 end
+
+local scheduled = 0
+
+-- A microsecond apart, since Redis orders equal scores by their text.
+local function in_order(time)
+  scheduled = scheduled + 1
+  return time + (scheduled - 1) / 1e6
+end

@@ -1,5 +1,5 @@
 --include dead
---include admission
+--include ties
 
 -- Delivers payloads[i] to destinations[i], where "" is the dead set. Returns how many died.
 local function dispatch(payloads, destinations, dead_limits)
@@ -9,7 +9,7 @@ local function dispatch(payloads, destinations, dead_limits)
     if ties and ties.record then locate(ties, 'waiting', destinations[i]) end
     if destinations[i] == '' then
       bury(payloads[i], dead_limits)
-      finish(ties, 'failed')
+      if ties then finish(ties, 'failed') end
       first, dead = i + 1, dead + 1
     elseif i == #payloads or destinations[i + 1] ~= destinations[i] then
       deliver(destinations[i], payloads, first, i)

@@ -3,8 +3,7 @@
 -- The lowest goes next. A claim is charged a deposit, which the worker corrects as it learns the
 -- job's real length.
 --include limits
---include locks
---include records
+--include ties
 
 local FIRST_DEPOSIT = 1000 -- until one of its jobs has ended, a lane is taken to be slow
 local TURN = 5 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
@@ -71,6 +70,8 @@ local function forget_paid(level, clock, most)
   if paid > 0 then redis.call('ZREMRANGEBYRANK', KEY.debts .. level, 0, math.min(paid, most) - 1) end
 end
 
+local byte, F = string.byte, 102 -- the third byte of a tied payload is its first key's 'f'
+
 local function start_tied(claim, token, ties)
   if ties.lock and ties.hold ~= 'done' then unlock(ties) end
   if ties.record and locate(ties, 'running', token .. ' ' .. claim.worker) then
@@ -95,7 +96,7 @@ local function read_lane(claim, records, id, lane)
     reply[#reply + 1] = payload
     records[#records + 1], records[#records + 2] = token, header .. payload
     if tokens then tokens[i] = token end
-    local ties = ties_of(payload)
+    local ties = byte(payload, 3) == F and ties_of(payload)
     if ties then start_tied(claim, token, ties) end
     claim.token = claim.token + 1
   end

@@ -4,7 +4,7 @@
 --include limits
 --include holds
 --include dead
---include admission
+--include ties
 
 local NEVER_RAN = {['return'] = true, hold = true, drop = true}
 local ENDS = {done = true, dead = true, drop = true}
@@ -23,7 +23,7 @@ end
 
 -- Each returns the job's new state and place; one with no place goes back to its lane.
 local function retry(move, ties)
-  local score = score_of(now() + move.delay)
+  local score = string.format('%.6f', now() + move.delay)
   redis.call('ZADD', KEY.retry, score, move.payload)
   if ties and ties.lock then renew_lock(ties, move.delay) end
   if ties and ties.record then redis.call('HSET', ties.record, 'report', move.report or '') end
@@ -58,7 +58,7 @@ local function move_jobs(request, ran)
         if tracked then redis.call('HSET', tracked, 'progress', move.report) end
       elseif ENDS[to] then
         if to == 'dead' then bury(move.payload, request.dead) end
-        finish(ties, move.ending, move.report)
+        if ties then finish(ties, move.ending, move.report) end
       elseif tracked and redis.call('HEXISTS', tracked, 'cancel') == 1 then
         finish(ties, 'cancelled')
       else

@@ -3,13 +3,12 @@
 --   tenant, progress, report (its result or its last error)
 --   cancel         set once it must not start again: "before" a run, or "during" one
 --   waiters        the mailboxes to tell when it ends
---include ties
 
 local UNENDED_MS = 30 * 86400 * 1000 -- for a job that was deleted behind our back
 local MAIL_SECONDS = 60
 
 -- Returns whether the job has been cancelled. That record must not expire before the job ends.
-local function locate(ties, state, place, delay)
+function locate(ties, state, place, delay)
   redis.call('HSET', ties.record, 'state', state, 'place', place)
   if redis.call('HEXISTS', ties.record, 'cancel') == 1 then return true end
   redis.call('PEXPIRE', ties.record, milliseconds(delay or 0, UNENDED_MS))

@@ -1,11 +1,6 @@
---include locks
---include records
---include batches
-
 -- Every tied job that ends, however and wherever it ends, passes through here once its payload
 -- has left its place. Endings: done, discarded, expired, replaced, failed, cancelled.
-local function finish(ties, ending, report)
-  if not ties then return end
+function finish(ties, ending, report)
   if ties.lock then unlock(ties) end
   if ties.record then close_record(ties, ending, report) end
   if ties.batch and ending == 'failed' then

@@ -1,7 +1,5 @@
 -- The locks of unique and debounced jobs. A lock reads "<jid> <its score> <first enqueue>", and
 -- expires by itself, since Sidekiq's UI deletes jobs without telling us.
---include basics
---include ties
 
 local function read_lock(ties)
   return string.match(redis.call('GET', ties.lock) or '', '^(%S+) (%S+) (%S+)$')
@@ -12,11 +10,11 @@ local function lock(ties, due, first)
   redis.call('SET', ties.lock, value, 'PX', milliseconds(due - now(), math.max(1, ties.lock_ms)))
 end
 
-local function unlock(ties)
+function unlock(ties)
   if read_lock(ties) == ties.jid then redis.call('DEL', ties.lock) end
 end
 
-local function renew_lock(ties, delay)
+function renew_lock(ties, delay)
   if read_lock(ties) == ties.jid then
     redis.call('PEXPIRE', ties.lock, milliseconds(delay, ties.lock_ms), 'GT')
   end

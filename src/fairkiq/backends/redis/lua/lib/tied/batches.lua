@@ -5,23 +5,22 @@
 --   closed, aborted, doomed (a member has ended badly), complete, over
 --   on_complete, on_success, on_death: "<delay> <destination>\n<payload>", until it is enqueued
 -- None of it expires while a callback can still come, since that is a payload.
---include basics
 
 local OVER_SECONDS, IDLE_SECONDS = 86400, 30 * 86400
 local STAGES = {'unrun', 'retrying', 'dead'}
 
 local enqueue_callback -- see admission.lua
 
-local function members(batch, stage) return KEY.batch .. batch .. ':' .. stage end
+function members(batch, stage) return KEY.batch .. batch .. ':' .. stage end
 
-local function is_joinable(batch)
+function is_joinable(batch)
   local state = redis.call('HMGET', KEY.batch .. batch, 'total', 'over')
   return state[1] and not state[2]
 end
 
 local function keep_batch(batch, due) redis.call('ZADD', KEY.batches, 'XX', 'GT', due, batch) end
 
-local function add_member(batch, member)
+function add_member(batch, member)
   redis.call('HINCRBY', KEY.batch .. batch, 'total', redis.call('SADD', members(batch, 'unrun'), member))
 end
 
@@ -44,7 +43,7 @@ local function call_back(batch, event)
 end
 
 -- Enqueues the callbacks whose time has come, and then tells the parent.
-local function advance(batch)
+function advance(batch)
   local key = KEY.batch .. batch
   local closed, doomed, aborted, parent = unpack(redis.call('HMGET', key, 'closed', 'doomed', 'aborted', 'parent'))
   if not closed then return end
@@ -79,7 +78,7 @@ local function advance(batch)
 end
 
 -- `stage` is where the member goes, and `count` the field that it adds to.
-local function member_ran(batch, member, stage, count, due)
+function member_ran(batch, member, stage, count, due)
   if not restage(batch, member, stage) then return end
   if count then redis.call('HINCRBY', KEY.batch .. batch, count, 1) end
   if stage == 'dead' or count == 'cancelled' then redis.call('HSET', KEY.batch .. batch, 'doomed', 1) end
@@ -93,7 +92,7 @@ local function forget_batch(batch)
   redis.call('ZREM', KEY.batches, batch)
 end
 
-local function forget_idle_batches()
+function forget_idle_batches()
   for _, batch in ipairs(redis.call('ZRANGE', KEY.batches, '-inf', now() - IDLE_SECONDS, 'BYSCORE', 'LIMIT', 0, 20)) do
     forget_batch(batch)
   end
