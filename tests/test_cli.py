@@ -56,7 +56,10 @@ def test_a_wrong_config_is_explained(content, message):
         (["support.jobs:ap"], "It has support.jobs:app"),
         (["support.jobs", "-c", "0"], "concurrency must be"),
         (["support.jobs", "-C", "missing.toml"], "missing.toml cannot be read"),
-        (["support.jobs", "--skip-queue", "work", "--skip-queue", "python"], "Every queue"),
+        (
+            ["support.jobs", *(f"--skip-queue={q}" for q in ("work", "python", "hang"))],
+            "Every queue",
+        ),
     ],
 )
 def test_a_worker_that_cannot_start_says_why_in_a_line(fleet, args, message):
