@@ -12,6 +12,7 @@ import pytest
 from hypothesis import settings
 from support import faktory, jobs
 from support.fleet import Fleet
+from support.programs import lacking
 from support.proxy import Proxy
 from support.server import Server
 from support.waiting import wait_for
@@ -115,7 +116,7 @@ def fleet(store, tmp_path, monkeypatch):
 def sidekiq():
     probe = ["ruby", "-e", 'require "sidekiq"']
     if not shutil.which("ruby") or subprocess.run(probe, capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Ruby's sidekiq is not installed")
+        lacking("Ruby's sidekiq")
 
 
 @pytest.fixture(params=["def", "async def"])

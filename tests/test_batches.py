@@ -253,3 +253,40 @@ async def test_the_testing_kit_has_batches(app, batch_of, work, heard, mode):
         recorded.drain()
         assert inner.status().successful
     assert heard == ["inner complete", "inner success", "outer complete", "outer success"]
+
+
+async def test_a_member_that_fails_inside_its_own_batch_costs_the_outer_nothing(
+    app, store, batch_of, work, heard, settle
+):
+    @app.job(backoff=0)
+    def step():
+        attempt = fairkiq.current_job().attempt
+        with fairkiq.current_batch():
+            inner = app.batch().__enter__()
+            work.enqueue()
+            inner._leave()
+            if attempt > 1:  # the first time, as if its process had died
+                inner.close(aborted=attempt == 2)
+            assert attempt == 3
+
+    with batch_of():
+        step.enqueue()
+    await settle()
+    assert heard == ["complete", "success"]
+    store.forget("fairkiq:batch*")
+
+
+async def test_any_block_that_raises_rules_out_success(app, batch_of, work, heard, settle):
+    with batch_of() as batch, pytest.raises(KeyError), app.find_batch(batch.id):
+        work.enqueue()
+        raise KeyError
+    await settle()
+    assert heard == ["complete"]
+
+
+def test_a_callback_is_never_a_duplicate(app, store):
+    notify = app.job(name="notify", unique=True)(lambda: None)
+    for _ in range(2):
+        with app.batch(on_success=notify.bind()):
+            pass
+    assert len(store.take("schedule")) == 2

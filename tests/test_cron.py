@@ -264,8 +264,35 @@ def test_a_wrong_schedule_fails_at_import(app, expression, options, problem):
         app.cron("@daily", report)
 
 
-def test_schedules_name_themselves(app):
-    report = reporter(app, [])
-    for label in "ab":
-        app.cron("0  3 * * *", report.bind(label))
-    assert list(app.declared.schedules) == ["report 0 3 * * * UTC", "report 0 3 * * * UTC #2"]
+def test_schedules_name_themselves_whatever_their_order(make_app):
+    def names(*labels):
+        report = reporter(app := make_app(), [])
+        for label in labels:
+            app.cron("0  3 * * *", report.bind(label))
+        return {bytes(mine.call.args): name for name, mine in app.declared.schedules.items()}
+
+    assert names("eu") == {b'["eu"]': "report 0 3 * * * UTC"}
+    assert names("eu", "us").items() < names("asia", "us", "eu").items()
+    with pytest.raises(ConfigError, match="Two schedules"):
+        names("eu", "eu")
+
+
+async def test_the_newest_workers_timing_stands(make_app, monkeypatch):
+    monkeypatch.setattr(scheduler, "DECLARE_EVERY", 0)
+    monkeypatch.setattr(scheduler, "POLL", 0.001)
+    old, new = make_app(), make_app()
+    old.cron(yearly(), reporter(old, []).bind(), name="it")
+    new.cron(yearly(), reporter(new, []).bind(), name="it", tz="Asia/Tokyo")
+    async with old.worker():
+        await until(old.admin.cron.list)
+        async with new.worker():
+            await until(lambda: old.admin.cron.list()[0].tz == "Asia/Tokyo")
+        zones = {(await asyncio.to_thread(old.admin.cron.list))[0].tz for _ in range(200)}
+    assert zones == {"Asia/Tokyo"}
+
+
+def test_one_tick_is_the_latest_in_the_hour_that_repeats():
+    now = datetime(2027, 10, 31, 2, 10, fold=1, tzinfo=ZoneInfo("Europe/Berlin")).timestamp()
+    daily = Timing("30 2 * * *", "Europe/Berlin")
+    [tick], _ = daily.plan(daily.next_after(now - 100 * HOUR), now, now)
+    assert daily.moment(tick).day == 31

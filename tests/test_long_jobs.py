@@ -1,6 +1,7 @@
 """Jobs that come too late, take too long, or take long enough to meet a deploy."""
 
 import asyncio
+import json
 import threading
 import time
 
@@ -52,7 +53,33 @@ async def test_a_retry_expires_too_but_not_a_job_that_is_under_way(app, store, m
     assert (sorted(runs), store.size("retry")) == ([False, True, True], 0)
 
 
+async def test_a_job_that_a_deploy_cuts_off_does_not_expire(app, store, monkeypatch):
+    runs = []
+
+    @app.job(expires=1000)
+    async def work():
+        runs.append(1)
+        if len(runs) == 1:
+            await asyncio.Event().wait()
+
+    work.enqueue()
+    async with app.worker(timeout=0):
+        await until(lambda: runs)
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 2000)
+    await drain(app, store)
+    assert runs == [1, 1]
+
+
 # Timeouts
+
+
+def test_a_retry_does_not_overlap_the_thread_of_an_async_job(fleet):
+    fleet.worker()
+    jobs.offload.enqueue()
+    fleet.noted("done", 2)
+    events = [json.loads(line)["event"] for line in fleet.ledger.read_text().splitlines()]
+    assert [event for event in events if event in ("started", "done")] == ["started", "done"] * 2
 
 
 async def test_an_async_job_is_cancelled_at_its_timeout_and_retried(app, store):

@@ -333,8 +333,8 @@ def test_a_large_survey_is_paged_and_shared(app, store):
     store.redis.lpush("queue:a", "[]", '{"enqueued_at":"never"}', "\xff")
     store.redis.sadd("queues", "a")
     controls = app.store.backend().controls
-    assert controls.loads(["a"]) == {"a": QueueLoad(backlog=453)}
-    store.redis.set("fairkiq:survey", '{"a":{"backlog":7}}', ex=60)
+    assert controls.loads(["a"]) == {"a": QueueLoad(453, plain=3, priorities={0: 453})}
+    store.redis.set("fairkiq:survey", '{"queues":{"a":{"backlog":7}},"tenants":{}}', ex=60)
     assert controls.loads(["a"])["a"].backlog == 7
     store.take_waiting()
     store.take_raw("queue:a")

@@ -88,7 +88,7 @@ class Machine(RuleBasedStateMachine):
         }
 
     def leave_run(self, job, state):
-        job.state = "cancelled" if job.doomed and state in PLACES else state
+        job.state = "cancelled" if job.doomed and state != "done" else state
 
     @rule(
         kind=st.sampled_from(list(KINDS)),

@@ -3,6 +3,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from http import HTTPStatus
 
 import pytest
 from support.consumer import consumer_of
@@ -182,9 +183,9 @@ def test_each_job_of_a_burst_starts_the_wait_again_up_to_max_wait(app, store):
         return score - store.now()
 
     index.enqueue()
-    assert 70 < due_in() <= 100
+    assert 70 < due_in() <= 100.01
     index.using(delay=500).enqueue()
-    assert 120 < due_in() <= 150
+    assert 120 < due_in() <= 150.01
     store.take("schedule")
 
 
@@ -224,3 +225,19 @@ async def test_a_job_that_has_started_is_not_replaced(app, store):
 def test_a_wrong_option_is_named(app, make, problem):
     with pytest.raises(ConfigError, match=problem):
         app.job(**make())
+
+
+def test_keys_of_any_kind_are_put_in_order(app, store):
+    @app.job(unique=True)
+    def sync(names: dict[int, str], levels: set[HTTPStatus]): ...
+
+    assert sync.enqueue({1: "a", 2: "b"}, {HTTPStatus.OK, HTTPStatus.GONE}).enqueued
+    assert not sync.enqueue({2: "b", 1: "a"}, {HTTPStatus.GONE, HTTPStatus.OK}).enqueued
+    store.take_waiting()
+
+
+def test_many_bursts_that_are_due_together_keep_one_job_each(app, store):
+    index = app.job(name="index", debounce=5)(lambda page: None).using(at=4e9)
+    for page in [*range(150)] * 2:
+        index.enqueue(page)
+    assert len(store.take("schedule")) == 150

@@ -5,10 +5,9 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from fairkiq.admin.admin import Admin
-from fairkiq.admin.cron import CronAdmin
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.batch import Batch
@@ -37,6 +36,7 @@ from fairkiq.policy.request import PolicyRequest
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
+    from fairkiq.admin.admin import Admin
     from fairkiq.policy.engine import Engine
     from fairkiq.policy.policy import TenantPolicy
     from fairkiq.worker.settings import WorkerOptions
@@ -97,8 +97,6 @@ class App:
         tracker = Tracker(self.store, self.registry.jobs)
         self.client = Client(packer, self.client_middleware, self._producer, tracker)
         self.declared = Declared()
-        cron = CronAdmin(self.store, packer, self.name)
-        self.admin = Admin(self.store, self.registry, self.router, cron)
         self.metrics = Metrics(self)
 
         self._defaults = check_defaults(defaults or {})
@@ -107,6 +105,12 @@ class App:
         self._role: Role | None = None
         self._configuring = False
         self._lock = threading.RLock()
+
+    @cached_property
+    def admin(self) -> "Admin":
+        from fairkiq.admin.admin import Admin  # most programs never need it
+
+        return Admin(self)
 
     def __repr__(self) -> str:
         return f"<App {self.name!r}>"
@@ -267,11 +271,15 @@ class App:
                 self._configure_for(role)
         return function
 
+    def import_jobs(self) -> None:
+        """Import every module under `jobs`, as a worker does."""
+        self._discovery.import_all()
+
     def assume(self, role: Role) -> None:
         """Set this process up for a role. An enqueue and a worker do so by themselves."""
         self._configure_for(role)
         if role == "worker":
-            self._discovery.import_all()
+            self.import_jobs()
         if not self.store.is_replaced:  # a test's jobs are nobody's metrics
             with self._lock:
                 self.metrics.follow_environment()

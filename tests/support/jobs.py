@@ -130,6 +130,16 @@ async def async_hang():
     time.sleep(600)
 
 
+@app.job(timeout=0.1, retry=1, backoff=0, dead=False)
+async def offload():
+    def call():
+        note("started")
+        time.sleep(0.6)
+        note("done")
+
+    await asyncio.to_thread(call)
+
+
 @app.job(retry=False)
 def export(rows, crash_at=()):
     for row in range(fairkiq.cursor(0), rows):

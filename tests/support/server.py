@@ -10,7 +10,14 @@ import redis
 from fairkiq.backends.redis.embedded import server_program
 from support.waiting import wait_for
 
-LASTING = (b"fairkiq:format", b"fairkiq:policy", b"fairkiq:rules", b"queues", b"stat:")
+LASTING = (
+    b"fairkiq:format",
+    b"fairkiq:parameters",
+    b"fairkiq:policy",
+    b"fairkiq:rules",
+    b"queues",
+    b"stat:",
+)
 INDEX = ("ready", "lanes", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
 
 

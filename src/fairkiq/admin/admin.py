@@ -1,29 +1,159 @@
-from fairkiq.admin.cron import CronAdmin
+"""The one data API. The command line and the dashboard only present it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, BinaryIO
+
+from msgspec import Struct
+
+from fairkiq.admin import transfer
+from fairkiq.admin.cron import CronAdmin, ScheduleStatus
+from fairkiq.admin.doctor import Finding, examine
+from fairkiq.admin.history import HistoryAdmin
+from fairkiq.admin.job_info import PLACES, JobInfo, Place, Reader
+from fairkiq.admin.overview import Overview, QueueInfo, TenantInfo, TenantOrder, Totals, WorkerInfo
+from fairkiq.admin.pages import COUNT, Page, page_at, span
 from fairkiq.admin.queue import QueueAdmin
+from fairkiq.admin.selection import Filters, Selection
 from fairkiq.admin.tenant import TenantAdmin
-from fairkiq.backends.locate import Store
-from fairkiq.core.registry import Registry
-from fairkiq.core.routing import Router
+from fairkiq.core import checks
+from fairkiq.core.errors import ConfigError
 from fairkiq.core.stats import PolicyStats
+from fairkiq.core.status import BatchStatus
 from fairkiq.core.tenants import TenantId, some_tenant
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+    from fairkiq.backends.redis.inspection.inspection import Inspection
+
+
+class BatchInfo(Struct, frozen=True):
+    id: str
+    status: BatchStatus
+
+    @property
+    def created_at(self) -> datetime:
+        return datetime.fromtimestamp(self.status.created_at, UTC)
 
 
 class Admin:
     """Changes are kept in the store, and hold for the whole fleet from its next claim."""
 
-    def __init__(self, store: Store, registry: Registry, router: Router, cron: CronAdmin) -> None:
-        self.cron = cron
-        self._store = store
-        self._registry = registry
-        self._router = router
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._store = app.store
+        self.cron = CronAdmin(app.store, app.client.packer, app.name)
+        self.history = HistoryAdmin(app.store)
+
+    def overview(self) -> Overview:
+        """For several of the next four at the price of one."""
+        history = self._store.backend().history
+        return Overview(self._inspection, history, self._app.registry, self._app.router)
+
+    def totals(self) -> Totals:
+        return self.overview().totals()
+
+    def queues(self, cursor: str | None = None, count: int = COUNT) -> Page[QueueInfo]:
+        return self.overview().queues(cursor, count)
+
+    def tenants(
+        self,
+        cursor: str | None = None,
+        count: int = COUNT,
+        *,
+        order: TenantOrder = "waiting",
+        search: str = "",
+    ) -> Page[TenantInfo]:
+        return self.overview().tenants(cursor, count, order=order, search=search)
+
+    def workers(self, cursor: str | None = None, count: int = COUNT) -> Page[WorkerInfo]:
+        return self.overview().workers(cursor, count)
 
     def tenant(self, tenant: TenantId) -> TenantAdmin:
-        return TenantAdmin(self._store, self._registry, self._router, some_tenant(tenant))
+        return TenantAdmin(self._store, self._app.registry, self._app.router, some_tenant(tenant))
 
     def queue(self, name: str) -> QueueAdmin:
-        return QueueAdmin(self._store, self._registry.checked_queue(name))
+        return QueueAdmin(self._store, self._app.registry.checked_queue(name))
+
+    def quiet_worker(self, identity: str) -> None:
+        """As TSTP, at its next heartbeat. All processes of its supervisor follow."""
+        self._signal(identity, "TSTP")
+
+    def stop_worker(self, identity: str) -> None:
+        """As TERM, in the same way."""
+        self._signal(identity, "TERM")
+
+    def jobs(
+        self,
+        place: Place,
+        *,
+        tenant: TenantId | None = None,
+        job: str | None = None,
+        queue: str | None = None,
+        error: str | None = None,
+        jid: str | None = None,
+    ) -> Selection:
+        """`error` is a part of the error's class or message. The others are exact."""
+        checks.one_of(*PLACES)("The place", place)
+        given = {"job": job, "queue": queue, "error": error, "jid": jid}
+        # An empty filter is refused, since a slip in a script must not select everything.
+        texts = {name: checks.text(name, text) for name, text in given.items() if text is not None}
+        filters = Filters(None if tenant is None else some_tenant(tenant), **texts)
+        return Selection(self._inspection, Reader(self._app.wire, self._app.router), place, filters)
+
+    def job_names(self) -> dict[str, Sequence[str]]:
+        """The jobs that this code or any worker has had, with their positional parameters."""
+        own = {name: job.signature.positional for name, job in self._app.registry.jobs.items()}
+        return {**self._store.backend().history.parameters(), **own}
+
+    def export_jobs(self, jobs: Iterable[JobInfo]) -> Iterator[bytes]:
+        """A line of JSON for each. Nothing is masked, and what is no job is left out."""
+        return filter(None, (transfer.line_of(job, self._app.wire.tenant_key) for job in jobs))
+
+    def check_import(self, file: BinaryIO) -> int:
+        """How many jobs the file holds. It raises for the first bad line, by number."""
+        file.seek(0)
+        return sum(1 for _ in transfer.parcels_in(file, self._app.wire, self._app.registry))
+
+    def import_jobs(self, file: BinaryIO, progress: Callable[[int], object] | None = None) -> int:
+        """Enqueue a file's jobs, if every line is sound. Returns how many."""
+        self.check_import(file)
+        file.seek(0)
+        count, parcels = 0, transfer.parcels_in(file, self._app.wire, self._app.registry)
+        for push in transfer.in_pushes(parcels):
+            self._store.backend().producer.push(push)
+            count += len(push)
+            if progress:
+                progress(count)
+        return count
+
+    def schedules(self, cursor: str | None = None, count: int = COUNT) -> Page[ScheduleStatus]:
+        """Those of every app in the store."""
+        where, found, before = span(cursor, count), list[ScheduleStatus](), 0
+        for app in self._inspection.apps():
+            skip = max(0, where.start - before)
+            found += self.cron.of(app).list(skip=skip, count=count - len(found))
+            before += self._inspection.schedule_count(app)
+        return page_at(where, found, before)
+
+    def batches(self, cursor: str | None = None, count: int = COUNT) -> Page[BatchInfo]:
+        """Those that are not over, the latest first."""
+        where, status = span(cursor, count), self._store.backend().batches.status
+        ids, total = self._inspection.batches(where.start, count)
+        return page_at(where, [BatchInfo(id, found) for id in ids if (found := status(id))], total)
 
     def policy_stats(self) -> PolicyStats:
         """The tenant policy's counters, summed over every process that has published them."""
         counts = self._store.backend().controls.policy_counts()
         return PolicyStats(*(counts.get(name, 0) for name in PolicyStats.__struct_fields__))
+
+    def doctor(self) -> list[Finding]:
+        return list(examine(self, self._inspection, self._store.backend().name))
+
+    @property
+    def _inspection(self) -> "Inspection":
+        return self._store.backend().inspection
+
+    def _signal(self, identity: str, name: str) -> None:
+        if not self._inspection.fleet.signal(checks.text("identity", identity), name):
+            raise ConfigError(f"There is no worker {identity!r}.")

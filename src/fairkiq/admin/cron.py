@@ -1,9 +1,11 @@
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from fairkiq.admin.masking import masked_args
 from fairkiq.client.call import Call
 from fairkiq.client.schedule import read_entry, schedule
 from fairkiq.core import checks
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 
 class ScheduleStatus(Struct, frozen=True):
+    app: str
     name: str
     expression: str
     tz: str
@@ -30,6 +33,9 @@ class ScheduleStatus(Struct, frozen=True):
     declared: bool
     """In code, and not at run time."""
 
+    def masked(self, parameters: Mapping[str, Sequence[str]]) -> "ScheduleStatus":
+        return structs.replace(self, args=masked_args(self.args, parameters.get(self.job, ())))
+
 
 class CronAdmin:
     """This app's schedules. Those added here outlive deploys, and any of its workers runs them."""
@@ -38,6 +44,10 @@ class CronAdmin:
         self._store = store
         self._packer = packer
         self._app = app_name or ""
+
+    def of(self, app_name: str) -> "CronAdmin":
+        """Another app's, to list and to remove."""
+        return CronAdmin(self._store, self._packer, app_name)
 
     def add(
         self,
@@ -65,7 +75,9 @@ class CronAdmin:
             timing, call = read_entry(entry)
             when = (timing.expression, timing.tz, timing.catch_up)
             what = (call.job, call.tenant, msgspec.json.decode(call.args))
-            statuses.append(ScheduleStatus(name, *when, *what, timing.moment(tick), declared))
+            statuses.append(
+                ScheduleStatus(self._app, name, *when, *what, timing.moment(tick), declared)
+            )
         return statuses
 
     def _change(self, name: str, new: Any) -> bool:

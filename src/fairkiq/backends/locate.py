@@ -22,7 +22,7 @@ class Store:
     """An app's backend, opened at first use so that importing an app needs no environment."""
 
     def __init__(self, url: str | None, tenant_key: str) -> None:
-        self._url = None if url is None else _checked(url, "url=")
+        self.given_url = None if url is None else _checked(url, "url=")
         self._tenant_key = tenant_key
         self._backend: Backend | None = None
         self._stand_in: Backend | None = None
@@ -30,7 +30,7 @@ class Store:
         self._lock = threading.Lock()
 
     def configured_url(self) -> str | None:
-        return self._url or url_from_environment()
+        return self.given_url or url_from_environment()
 
     def backend(self) -> Backend:
         if self._shut_out is not None and (run := current_run.get()) and run.host in self._shut_out:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from msgspec import Struct
 
 from fairkiq.core.cron import Timing
+from fairkiq.core.history import Figures
 from fairkiq.core.outcome import Claim, Lane, Outcome, Parcel, Refusal
 from fairkiq.core.registry import JobSpec, QueueSpec
 from fairkiq.core.stats import QueueLoad
@@ -13,6 +14,8 @@ from fairkiq.core.status import BatchStatus, Record, State
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from fairkiq.backends.redis.inspection.inspection import Inspection
 
 # About the most that one push holds, since the store serves nobody else meanwhile.
 MAX_PUSH_JOBS = 1000
@@ -52,6 +55,8 @@ class Profile(Struct, frozen=True):
     rss_kb: int
     retiring: bool = False
     """It takes no more jobs, and wants a successor."""
+    exchanged_at: float = 0.0
+    """By this host's monotonic clock."""
 
 
 class Producer(Protocol):
@@ -178,7 +183,11 @@ class Batches(Protocol):
     ) -> bool:
         """False if the parent is over."""
 
-    def close(self, batch: str, aborted: bool) -> None: ...
+    def close(self, batch: str, aborted: bool, parent: str | None) -> None:
+        """Now it becomes a member of its parent."""
+
+    def abort(self, batch: str) -> None:
+        """Rule out its success."""
 
     def status(self, batch: str) -> BatchStatus | None: ...
 
@@ -198,7 +207,11 @@ class Schedules(Protocol):
     """Cron. Each app has its own, by its name."""
 
     def declare(
-        self, app: str, schedules: Mapping[str, tuple[bytes, Timing]], forget_after: float | None
+        self,
+        app: str,
+        schedules: Mapping[str, tuple[bytes, Timing]],
+        starting: bool,
+        forget_after: float | None,
     ) -> None: ...
 
     def change(self, app: str, name: str, new: tuple[bytes, Timing] | None) -> bool | None:
@@ -214,6 +227,25 @@ class Schedules(Protocol):
         self, app: str, name: str, tick: float, next_tick: float, parcels: Sequence[Parcel]
     ) -> list[Refusal] | None:
         """None if another worker has been quicker."""
+
+
+class History(Protocol):
+    """What workers have run. A slot is a time divided by a step; see core/history.py."""
+
+    def record(self, jobs: Mapping[str, Figures], usage: Mapping[str, float]) -> None:
+        """`usage` is each tenant's worker time, in milliseconds."""
+
+    def introduce(self, parameters: Mapping[str, Sequence[str]]) -> None: ...
+
+    def parameters(self) -> dict[str, list[str]]: ...
+
+    def now(self) -> float: ...
+
+    def series(self, job: str, step: int, slots: range) -> list[Figures]: ...
+
+    def minute(self, slot: int) -> dict[str, Figures]: ...
+
+    def usage(self, slot: int) -> dict[str, float]: ...
 
 
 class Backend(Protocol):
@@ -238,6 +270,12 @@ class Backend(Protocol):
 
     @property
     def schedules(self) -> Schedules: ...
+
+    @property
+    def history(self) -> History: ...
+
+    @property
+    def inspection(self) -> "Inspection": ...
 
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
         """Raise `Unsupported` if a worker would need what this store cannot do."""

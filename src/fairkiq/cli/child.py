@@ -29,6 +29,7 @@ from fairkiq.metrics.totals import Increase, Summing
 from fairkiq.worker.introspection import log_stacks
 from fairkiq.worker.process import KILL_GRACE, Report
 from fairkiq.worker.supervisor import SIGNALS
+from fairkiq.worker.timeouts import WatchedExecutor
 from fairkiq.worker.worker import Worker
 
 log = logging.getLogger("fairkiq")
@@ -66,6 +67,7 @@ class Child:
 
         gc.freeze()  # what the imports made is here to stay, so no collection need walk it
         asyncio.set_event_loop(self._loop)
+        self._loop.set_default_executor(WatchedExecutor(thread_name_prefix="asyncio"))
         serving = self._loop.create_task(self._worker.serve(report, self._deadlines))
         serving.add_done_callback(lambda _: self._loop.stop())
         while not serving.done():

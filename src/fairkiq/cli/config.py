@@ -11,6 +11,8 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.worker.settings import CHECKS, Settings, worker_settings
 
+WEB_PORT = 8750
+
 
 class Config(Struct, frozen=True):
     app: str
@@ -22,6 +24,8 @@ class Config(Struct, frozen=True):
     max_memory: int | None = None
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
+    probe_port: int | None = None
+    probe_host: str = "0.0.0.0"  # a kubelet asks from outside, and learns only yes or no
 
 
 _OWN: dict[str, checks.Check] = {
@@ -33,6 +37,8 @@ _OWN: dict[str, checks.Check] = {
     "max_memory": checks.count,
     "metrics_port": checks.port,
     "metrics_host": checks.text,
+    "probe_port": checks.port,
+    "probe_host": checks.text,
 }
 _IN_FILE = {name: check for name, check in {**_OWN, **CHECKS}.items() if name != "queues"}
 
@@ -47,6 +53,10 @@ def load(path: Path | None, flags: Mapping[str, Any], **defaults: Any) -> Config
             "[tool.fairkiq] in pyproject.toml."
         )
     return Config(settings=worker_settings(merged, "fairkiq"), **own)
+
+
+def named_app() -> str | None:
+    return _read(None).get("app")
 
 
 def _read(given: Path | None) -> dict[str, Any]:

@@ -3,13 +3,17 @@
 import asyncio
 import logging
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
+from fairkiq.app import App
 from fairkiq.backends.locate import DEV_URL, url_from_environment
+from fairkiq.backends.protocol import Backend
 from fairkiq.backends.redis.embedded import dev_store
 from fairkiq.cli import logs
-from fairkiq.cli.config import Config
+from fairkiq.cli.config import WEB_PORT, Config
 from fairkiq.cli.supervision import supervisor_for
+from fairkiq.core.errors import ConfigError
+from fairkiq.worker.process import Report
 from fairkiq.worker.supervisor import Supervisor
 
 try:
@@ -20,7 +24,7 @@ except ImportError:
 log = logging.getLogger("fairkiq")
 
 
-def develop(config: Config) -> int:
+def develop(config: Config, port: int | None) -> int:
     logs.configure(config.log_format, config.verbose)
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
     # Cached bytecode goes by whole seconds, and would hide a second edit within one.
@@ -29,7 +33,33 @@ def develop(config: Config) -> int:
         if url_from_environment() is None:
             os.environ[DEV_URL] = stack.enter_context(dev_store())
         supervisor = stack.enter_context(supervisor_for(config, watchfiles is not None))
+        _serve_dashboard(stack, supervisor, port)
         return asyncio.run(_supervise(supervisor))
+
+
+def _serve_dashboard(stack: ExitStack, supervisor: Supervisor, port: int | None) -> None:
+    """From the store's URL alone, so that it outlives each reload. A worker tells us the URL."""
+    try:
+        from fairkiq.web import server
+        from fairkiq.web.dashboard import LocalDashboard
+    except ConfigError as error:
+        log.warning("%s", error)
+        return
+    try:
+        listener = server.listen("127.0.0.1", WEB_PORT if port is None else port)
+    except ConfigError:
+        if port is not None:
+            raise
+        listener = server.listen("127.0.0.1", 0)  # another project has the usual one
+    dashboard = LocalDashboard(stack.enter_context(closing(App(jobs=[]))))
+
+    def follow(backend: Backend, report: Report) -> None:
+        if dashboard.app.store.given_url != report.url:
+            dashboard.app = stack.enter_context(closing(App(url=report.url, jobs=[])))
+
+    supervisor.observers.append(follow)
+    stack.enter_context(server.in_the_background(dashboard, stack.enter_context(listener)))
+    log.info("The dashboard is at %s", server.address_of(listener))
 
 
 async def _supervise(supervisor: Supervisor) -> int:

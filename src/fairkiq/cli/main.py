@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,26 @@ from fairkiq.core.version import __version__
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+# By the module in operate/ that has them.
+_OPERATING = {
+    "fleet": ("stats", "queues", "tenants", "workers", "cron", "batches", "history", "doctor"),
+    "jobs": ("jobs", "enqueue"),
+    "top": ("top",),
+    "web": ("web",),
+}
+
+
 class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *(name for names in _OPERATING.values() for name in names)]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        for module, names in _OPERATING.items():
+            if name in names:
+                found: click.Command = getattr(import_module(f"fairkiq.cli.operate.{module}"), name)
+                return found
+        return super().get_command(ctx, name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -62,6 +82,8 @@ _WORKER_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--max-memory", type=int, metavar="MB", help="Replace one that uses more."),
     click.option("--metrics-port", type=int, help="Serve Prometheus metrics on this port."),
     click.option("--metrics-host", help="The address for that. [default: 127.0.0.1]"),
+    click.option("--probe-port", type=int, help="Answer /live and /ready on this port."),
+    click.option("--probe-host", help="The address for that. [default: 0.0.0.0]"),
     click.option(
         "-C",
         "--config",
@@ -98,8 +120,9 @@ def worker(config: Path | None, **flags: Any) -> None:
 
 @main.command()
 @_worker_options
-def dev(config: Path | None, **flags: Any) -> None:
-    """Run APP with no set-up, and reload it when a file changes.
+@click.option("--port", type=click.IntRange(0, 65535), help="The dashboard's. [default: 8750]")
+def dev(config: Path | None, port: int | None, **flags: Any) -> None:
+    """Run APP with its dashboard and no set-up, and reload it when a file changes.
 
     Unless a store is configured, it runs one in .fairkiq/, which the project's other processes
     use while this is running.
@@ -107,7 +130,7 @@ def dev(config: Path | None, **flags: Any) -> None:
     from fairkiq.cli.config import load
     from fairkiq.cli.dev import develop
 
-    sys.exit(develop(load(config, flags, verbose=True, timeout=2)))
+    sys.exit(develop(load(config, flags, verbose=True, timeout=2), port))
 
 
 @main.command()

@@ -11,19 +11,23 @@ from fairkiq.worker.supervisor import Supervisor
 
 @contextmanager
 def supervisor_for(config: Config, wait_for_reload: bool = False) -> Iterator[Supervisor]:
+    settings = config.settings
+    supervisor = Supervisor(
+        child.command(config),
+        config.processes,
+        settings.concurrency,
+        settings.timeout,
+        wait_for_reload,
+    )
     with ExitStack() as stack:
-        observer = None
         if config.metrics_port:
             require("prometheus", "--metrics-port")
             from fairkiq.cli.exposition import exposition
 
             observer = stack.enter_context(exposition(config.metrics_host, config.metrics_port))
-        command, timeout = child.command(config), config.settings.timeout
-        yield Supervisor(
-            command,
-            config.processes,
-            config.settings.concurrency,
-            timeout,
-            observer,
-            wait_for_reload,
-        )
+            supervisor.observers.append(observer)
+        if config.probe_port:
+            from fairkiq.cli.probes import probes
+
+            stack.enter_context(probes(supervisor, config.probe_host, config.probe_port))
+        yield supervisor

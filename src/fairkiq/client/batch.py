@@ -50,6 +50,7 @@ class Batch:
         }
         self._description = description
         self._opened = id is not None
+        self._parent: str | None = None
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -69,7 +70,9 @@ class Batch:
 
     def close(self, aborted: bool = False) -> None:
         """The end of its block does this. Call it yourself if the store was away just then."""
-        self._store.backend().batches.close(self.id, aborted)
+        # A member that fails will run again and open another, so this one is not held against it.
+        parent = None if aborted and _is_member_of(self._parent) else self._parent
+        self._store.backend().batches.close(self.id, aborted, parent)
 
     def __enter__(self) -> Self:
         if self._opened:
@@ -89,18 +92,22 @@ class Batch:
         return self._enter(self)
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        if self._leave():
-            self.close(aborted=kind is not None)
+        self._end_block(self._leave(), raised=kind is not None)
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
         import asyncio
 
-        if self._leave():
-            await asyncio.shield(asyncio.to_thread(self.close, kind is not None))
+        await asyncio.shield(asyncio.to_thread(self._end_block, self._leave(), kind is not None))
+
+    def _end_block(self, was_first: bool, raised: bool) -> None:
+        if was_first:
+            self.close(aborted=raised)
+        elif raised and not _is_member_of(self.id):  # whose own ending will count
+            self._store.backend().batches.abort(self.id)
 
     def _open(self, callbacks: Mapping[str, list[Parcel]]) -> None:
         parcels = {event: found[0] for event, found in callbacks.items() if found}
-        parent = surrounding_batch(self.client)
+        self._parent = parent = surrounding_batch(self.client)
         if not self._store.backend().batches.open(self.id, self._description, parent, parcels):
             raise Denied(f"The surrounding batch {parent} is over.", "batch")
         self._opened = True
@@ -122,3 +129,8 @@ class Batch:
 
 def surrounding_batch(client: "Client") -> str | None:
     return next((batch.id for batch in reversed(entered.get()) if batch.client is client), None)
+
+
+def _is_member_of(batch: str | None) -> bool:
+    run = current_run.get()
+    return run is not None and batch is not None and run.job.batch == batch

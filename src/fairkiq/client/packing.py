@@ -153,7 +153,9 @@ class Packer:
                 "outside the block, or as a callback."
             )
         if member_of or options.unique or options.debounce or options.track:
-            extras["ties"] = str(ties_for(spec, job, args, ours.kwargs, member_of))
+            extras["ties"] = str(
+                ties_for(spec, job, args, ours.kwargs, member_of, bool(call.callback_for))
+            )
         if overrides.expires_at:
             extras["expires_at"] = overrides.expires_at
         elif (expires := overrides.expires or options.expires) and call.callback_for:

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
+from fairkiq.client.tying import digest
 from fairkiq.core import checks, cron
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.options import Options, Overrides
@@ -65,16 +66,25 @@ class Declared:
 
     def __init__(self) -> None:
         self.schedules: dict[str, Schedule] = {}
+        self._shared: set[str] = set()
 
     def add(self, schedule: Schedule, name: str | None) -> None:
         if name is None:
-            # Without the arguments, so that a deploy which changes them doubles no tick.
+            # Without the arguments, if that will do, so that a deploy may change them.
             timing, call = schedule.timing, schedule.call
-            parts = (call.spec.name, timing.expression, timing.tz, call.tenant)
-            name = plain = " ".join(filter(None, parts))
-            for number in range(2, len(self.schedules) + 2):
-                if name in self.schedules:
-                    name = f"{plain} #{number}"
-        elif checks.text("name", name) in self.schedules:
+            name = " ".join(
+                filter(None, (call.spec.name, timing.expression, timing.tz, call.tenant))
+            )
+            if first := self.schedules.pop(name, None):
+                self._shared.add(name)
+                self.schedules[_with_digest(name, first)] = first
+            if name in self._shared:
+                name = _with_digest(name, schedule)
+        if checks.text("name", name) in self.schedules:
             raise ConfigError(f"Two schedules are named {name!r}. Give one of them another name=.")
         self.schedules[name] = schedule
+
+
+def _with_digest(name: str, schedule: Schedule) -> str:
+    call = schedule.call
+    return f"{name} {digest(call.spec.signature.undump(call.args, call.has_kwargs))[:8]}"

@@ -25,10 +25,14 @@ def noted(payload: bytes, alone: bool) -> bytes:
         return payload  # the next worker to claim it will send it to the dead set
 
 
-def overran(payload: bytes) -> bytes:
-    """The payload of a job whose process was ended for its timeout."""
+def put_back(payload: bytes, *, crashed: bool, alone: bool, overran: bool) -> bytes:
+    """The payload of a job that was running when its process ended."""
+    if crashed and not overran:
+        return noted(payload, alone)
+    if not (overran or b'"expires' in payload):
+        return payload
     try:
-        return Fields(payload).rewritten({}, {"overran": True})
+        return Fields(payload).rewritten({}, {"overran" if overran else "cut_off": True})
     except (BadPayload, TypeError):
         return payload
 

@@ -39,7 +39,10 @@ class Timing(Struct, frozen=True):
         missed_before = max(watched_since, now - LATE)
         ticks, skipped = [due], False
         if due < missed_before and self.catch_up != "all":
-            ticks = [latest := max(due, next(self._ticks(missed_before, reverse=True), due))]
+            latest = max(due, next(self._ticks(missed_before, reverse=True), due))
+            while (later := self.next_after(latest)) < missed_before:  # as a clock goes back
+                latest = later
+            ticks = [latest]
             # A restart of a few seconds should not cost a daily job its day.
             grace = min(LATE, (self.next_after(latest) - latest) / 10)
             skipped = self.catch_up == "skip" and now - latest > grace

@@ -9,6 +9,7 @@ EXTRAS = {
     "datadog": {"datadog": "datadog"},
     "otel": {"opentelemetry": "opentelemetry-api"},
     "prometheus": {"prometheus_client": "prometheus-client"},
+    "web": {"jinja2": "jinja2", "uvicorn": "uvicorn"},
     "sentry": {"sentry_sdk": "sentry-sdk"},
 }
 

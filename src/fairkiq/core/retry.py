@@ -72,8 +72,8 @@ def judge(
     ours = {"priority": claim.lane.priority} if claim.lane.priority else {}
     if envelope.ours.crashes:  # this run left its process standing, so the suspicion ends
         ours |= {"crashes": 0, "crashes_alone": 0}
-    if envelope.ours.overran:
-        ours["overran"] = False
+    if envelope.ours.overran or envelope.ours.cut_off:
+        ours |= {"overran": False, "cut_off": False}
     report = None
     if is_tracked(envelope.ours.ties):
         report = encode({name: changes[name] for name in ("error_class", "error_message")})

@@ -27,3 +27,13 @@ class QueueLoad(Struct):
     """Seconds that the oldest of them has waited."""
     paused: int = 0
     held: int = 0
+    plain: int = 0
+    """Those on its plain Sidekiq list, and not yet in lanes."""
+    priorities: dict[int, int] = {}
+    """The backlog and the paused jobs together, by priority."""
+
+
+class TenantLoad(Struct, array_like=True, gc=False):
+    waiting: int = 0
+    held: int = 0
+    latency: float = 0.0

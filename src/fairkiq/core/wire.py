@@ -33,6 +33,8 @@ class Ours(Struct, frozen=True, gc=False, omit_defaults=True):
     crashes_alone: int = 0
     overran: bool = False
     """Its last run was cut off at its timeout, and that failure is yet to be recorded."""
+    cut_off: bool = False
+    """It had started when it was put back, so it does not expire."""
     expires: float | None = None
     expires_at: float | None = None
     tick: datetime | None = None

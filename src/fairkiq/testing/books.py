@@ -98,19 +98,24 @@ class Books:
     def open(
         self, batch: str, description: str, parent: str | None, callbacks: Mapping[str, Parcel]
     ) -> bool:
-        if parent:
-            if not self._is_joinable(parent):
-                return False
-            self._batches[parent].count(total=1, unrun=1)
-        self._batches[batch] = _Batch(
-            BatchStatus(0, description=description), parent, {**callbacks}
-        )
+        if parent and not self._is_joinable(parent):
+            return False
+        self._batches[batch] = _Batch(BatchStatus(0, description=description), None, {**callbacks})
         return True
 
-    def close(self, batch: str, aborted: bool) -> None:
+    def close(self, batch: str, aborted: bool, parent: str | None) -> None:
+        if aborted:
+            self.abort(batch)
         if (found := self._batches.get(batch)) and not found.status.closed:
-            found.status = structs.replace(found.status, closed=True, aborted=aborted)
+            found.status = structs.replace(found.status, closed=True)
+            if parent and self._is_joinable(parent):
+                found.parent = parent
+                self._batches[parent].count(total=1, unrun=1)
             self._advance(found)
+
+    def abort(self, batch: str) -> None:
+        if self._is_joinable(batch):
+            self._batches[batch].status = structs.replace(self._batches[batch].status, aborted=True)
 
     def status(self, batch: str) -> BatchStatus | None:
         return found.status if (found := self._batches.get(batch)) else None

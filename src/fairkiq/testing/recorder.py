@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast
 
 from msgspec import Struct
 
@@ -195,13 +195,7 @@ class Recorder:
 
     vet = holds = consumer = leases = _needs_a_store
 
-    @property
-    def controls(self) -> NoReturn:
-        self._needs_a_store()
-
-    @property
-    def schedules(self) -> NoReturn:
-        self._needs_a_store()
+    controls = schedules = history = inspection = cast(Any, property(_needs_a_store))
 
     def close(self) -> None:
         self.loop.close()
@@ -214,10 +208,11 @@ class _Batches:
         self._recorder = recorder
         self._books = books
         self.open = books.open
+        self.abort = books.abort
 
     def status(self, batch: str) -> BatchStatus | None:
         return self._books.status(batch)
 
-    def close(self, batch: str, aborted: bool) -> None:
-        self._books.close(batch, aborted)
+    def close(self, batch: str, aborted: bool, parent: str | None) -> None:
+        self._books.close(batch, aborted, parent)
         self._recorder.run_new()

@@ -27,12 +27,13 @@ def success(run: Run) -> Outcome:
 
 
 def expiry(run: Run) -> Outcome | None:
-    """A job that has saved a checkpoint is under way, and does not expire."""
+    """A job that has saved a checkpoint, or was cut off, is under way and does not expire."""
     ours, job = run.envelope.ours, run.job
     deadline = ours.expires_at
     if deadline is None and (allowed := ours.expires or run.options.expires) and job.enqueued_at:
         deadline = job.enqueued_at + allowed
-    if deadline is None or ours.cursor is not None or time.time() <= deadline:
+    under_way = ours.cursor is not None or ours.cut_off or ours.crashes or ours.overran
+    if deadline is None or under_way or time.time() <= deadline:
         return None
     log.info("Job %s %s has expired, and is dropped.", job.name, job.jid)
     return Outcome(run.claim, "drop", ending="expired")

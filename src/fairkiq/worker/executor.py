@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from fairkiq.core import crashes
@@ -63,8 +64,10 @@ class Executor:
 
     def run(self, run: Run) -> None:
         """A `def` job that has no async layers, all on this thread."""
+        began = perf_counter()
         if function := self._set_scene(run):
             self._call(run, function)
+        run.length = perf_counter() - began
 
     async def arun(self, run: Run, in_thread: InThread) -> None:
         """Any job. `in_thread(f, *args)` takes a `def` job to its thread, with the context."""

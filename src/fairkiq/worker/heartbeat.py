@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import threading
 import time
@@ -30,6 +31,8 @@ class Heartbeat:
         self._retired: list[tuple[str, bool, Collection[int]]] = []
         self._news = asyncio.Event()
         self._closing = False
+        self.answered_since = math.inf
+        """Since when the store has answered every beat."""
         self._next_survey: float | None = None
 
     def report(self, profile: Profile) -> None:
@@ -59,7 +62,7 @@ class Heartbeat:
                 pause = await self._beat()
             except StoreError as error:
                 log.debug("Heartbeat: %s", error)  # the workers report an outage
-                pause = RETRY_PAUSE
+                pause, self.answered_since = RETRY_PAUSE, math.inf
             except Exception:
                 log.exception("The heartbeat failed, and will try again.")
                 pause = 1.0
@@ -82,6 +85,7 @@ class Heartbeat:
             return None
         for signal in await self._leases.beat(profiles):
             self._on_signal(signal)
+        self.answered_since = min(self.answered_since, time.monotonic())
         lease = profiles[0].terms.lease
         for profile in profiles:
             await self._warn_if_blocked(profile, lease)

@@ -10,6 +10,7 @@ import os
 import signal
 import socket
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
@@ -42,6 +43,8 @@ class Process:
         self.started = False
         self.quiet = False
         self.dismissed = False
+        self.profile: Profile | None = None
+        self.heard_at = 0.0
         self.overran: set[int] = set()
         self.leaving = asyncio.Event()
         """It has ended, or takes no more jobs and wants a successor."""
@@ -91,6 +94,7 @@ class Process:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
                 report = msgspec.json.decode(await self._reader.readuntil(), type=Report)
+                self.profile, self.heard_at = report.profile, time.monotonic()
                 self.quiet = report.profile.state == "quiet"
                 self.started |= report.profile.state != "starting"
                 on_report(report)

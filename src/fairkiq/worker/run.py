@@ -39,7 +39,10 @@ class Run(Passage):
         "deadline",
         "envelope",
         "host",
+        "is_cleared",
         "job",
+        "length",
+        "offloaded",
         "options",
         "saved",
         "spec",
@@ -52,9 +55,12 @@ class Run(Passage):
     spec: JobSpec | None
     host: Host
     started: bool
+    length: float
     # Most runs never set these.
     deadline: float
     saved: Any
+    offloaded: set[Future[Any]]
+    is_cleared: bool
 
     @property
     def cursor(self) -> Any:
@@ -91,8 +97,9 @@ class Run(Passage):
     def _save(self, cursor: Any) -> Future[None]:
         """It goes into the payload, which takes it along through any crash, retry or deploy."""
         ours: dict[str, Any] = {"cursor": _CURSOR.dump(cursor, self.job.app.wire.max_size)}
-        if self.envelope.ours.crashes_alone and cursor != self.cursor:
-            ours["crashes_alone"] = 0  # it gets further each time, so it is not hopeless
+        if self.envelope.ours.crashes and cursor != self.cursor:
+            ours |= {"crashes": 0, "crashes_alone": 0}  # it gets further, so it is no suspect
+            self.is_cleared = True
         self.saved = _CURSOR.to_json_value(cursor)
         payload = Fields(self.claim.payload).rewritten({}, ours)
         saving = self.host.save(Outcome(self.claim, "checkpoint", payload))

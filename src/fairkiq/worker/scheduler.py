@@ -60,7 +60,8 @@ class Scheduler:
         settled = monotonic() - self._started >= FORGET_AFTER
         if self._mine or settled:
             entries = {name: (mine.entry(), mine.timing) for name, mine in self._mine.items()}
-            self._store.declare(self._name, entries, FORGET_AFTER if settled else None)
+            starting = not self._declare_at
+            self._store.declare(self._name, entries, starting, FORGET_AFTER if settled else None)
         self._declare_at = monotonic() + DECLARE_EVERY
 
     def _try_to_fire(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:

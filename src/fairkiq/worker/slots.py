@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING
 
 from fairkiq.core import crashes
-from fairkiq.core.errors import BadPayload, Interrupted
+from fairkiq.core.errors import BadPayload, Discard, Interrupted
+from fairkiq.core.history import USAGE_WINDOW
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.ties import is_tracked
 from fairkiq.core.wire import PLAIN
 from fairkiq.worker import endings
+from fairkiq.worker.chronicle import Chronicle
 from fairkiq.worker.executor import Executor
 from fairkiq.worker.failures import follow_up
 from fairkiq.worker.gate import Gate
@@ -36,12 +39,14 @@ class Slots:
         reviewer: Reviewer,
         switchboard: Switchboard,
         timeouts: Timeouts,
+        chronicle: Chronicle,
         wake: Callable[[], None],
     ) -> None:
         self._app = app
         self._executor = Executor(app, switchboard, timeouts)
         self._switchboard = switchboard
         self._cancellable: dict[int, Run] = {}
+        self._chronicle = chronicle
         self._count = count
         self._threads = threads
         self._wake = wake
@@ -81,7 +86,7 @@ class Slots:
         if self._gate and self._of_runs:
             self._gate.count(self._of_runs)
             self._of_runs = []
-        if self._suspect and not self.held:
+        if self._suspect and (not self.held or hasattr(self._suspect, "is_cleared")):
             self._suspect = None
         return outcomes
 
@@ -106,6 +111,8 @@ class Slots:
                 log.error("A payload in %r is not a job (%s). It is dead.", claim.lane.queue, error)
                 self._settle(Outcome(claim, "dead"))
                 continue
+            if claim is claims[0] and run.job.enqueued_at:  # one of each exchange is enough
+                self._chronicle.waits.append(time.time() - run.job.enqueued_at)
             ours = run.envelope.ours
             if ours is PLAIN and not run.options.expires:
                 yield run
@@ -173,16 +180,22 @@ class Slots:
         self._tasks[run.claim.token] = self._loop.create_task(work, context=context)
 
     async def _run_as_task(self, run: Run) -> None:
+        began = time.perf_counter()
         await self._executor.arun(run, self._threads.call)
+        run.length = time.perf_counter() - began
         if self._tasks.pop(run.claim.token, None):
             self._ran(run)
 
     def _ran(self, run: Run) -> None:
+        job, length = run.job, run.length
+        self._chronicle.lengths[job.name].append(length)
+        self._chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
         if run.error is None:
             self._conclude(endings.success(run) if run.envelope.ours.ties else Outcome(run.claim))
         elif self._switchboard.wants_stopped(run.claim) and _is_a_stop(run.error):
             self._settle(Outcome(run.claim, "resume"))
         elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
+            self._chronicle.failures[job.name] += not isinstance(run.error, Discard)
             self._spawn(run, self._follow_up(run, run.error), run.context)
 
     async def _follow_up(self, run: Run, error: BaseException) -> None:

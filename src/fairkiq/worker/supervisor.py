@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import signal
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -14,6 +16,7 @@ from fairkiq.worker.process import Process, Report
 log = logging.getLogger("fairkiq")
 
 MAX_RESTART_PAUSE = 10.0
+WEDGED_AFTER = 3  # leases
 SIGNALS = ("TERM", "INT", "TSTP", "TTIN")
 
 
@@ -33,14 +36,13 @@ class Supervisor:
         processes: int,
         slots: int,
         timeout: float,
-        observer: Observer | None = None,
         wait_for_reload: bool = False,
     ) -> None:
         self._command = command
         self._processes = processes
         self._slots = slots
         self._timeout = timeout
-        self._observer = observer
+        self.observers: list[Observer] = []
         self._wait_for_reload = wait_for_reload
         self._children: set[Process] = set()
         self._stores: dict[str, tuple[Backend, Heartbeat, asyncio.Task[None]]] = {}
@@ -77,6 +79,35 @@ class Supervisor:
             child.dismiss()
         self._changed.set()
         self._changed = asyncio.Event()
+
+    # These two may be called on any thread.
+
+    def why_not_live(self) -> str | None:
+        """Only what a restart would mend. That is neither a long job nor a store that is away."""
+        now = time.monotonic()
+        answering_since = self._store_answers_since()
+        for child in list(self._children):
+            if child.profile is None or not child.started or child.dismissed:
+                continue
+            patience = WEDGED_AFTER * child.profile.terms.lease
+            if now - child.heard_at > patience:
+                return "A process has not turned its event loop for three leases."
+            if now - max(child.profile.exchanged_at, answering_since) > patience:
+                return "A process has not asked for jobs for three leases."
+        return None
+
+    def why_not_ready(self) -> str | None:
+        if self._stopping or not any(
+            child.started and not child.quiet for child in list(self._children)
+        ):
+            return "No process is taking jobs."
+        if self._store_answers_since() == math.inf:
+            return "The store does not answer."
+        return self.why_not_live()
+
+    def _store_answers_since(self) -> float:
+        beats = [heartbeat for _, heartbeat, _ in list(self._stores.values())]
+        return max((heartbeat.answered_since for heartbeat in beats), default=math.inf)
 
     async def _keep_one_running(self) -> None:
         """A child that is leaving can overlap its successor, but never are there three."""
@@ -127,8 +158,8 @@ class Supervisor:
     def _hear(self, report: Report) -> None:
         self._heartbeat_for(report.url).report(report.profile)
         self._ever_started |= report.profile.state != "starting"
-        if self._observer:
-            self._observer(self._stores[report.url][0], report)
+        for observer in self.observers:
+            observer(self._stores[report.url][0], report)
 
     def _heartbeat_for(self, url: str) -> Heartbeat:
         if url not in self._stores:

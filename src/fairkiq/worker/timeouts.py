@@ -6,18 +6,32 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
+from fairkiq.core.context import current_run
 from fairkiq.worker.deadlines import Deadlines
 from fairkiq.worker.run import Run
 
 log = logging.getLogger("fairkiq")
 
+T = TypeVar("T")
 # Before a job counts as stuck: for a `def` job to notice, and for a cancelled one to unwind.
 GRACE = 0.5
 ASYNC_GRACE = 3.0
+
+
+class WatchedExecutor(ThreadPoolExecutor):
+    """As a loop's default, it lets a timed run know of its `asyncio.to_thread` calls."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        call = super().submit(function, *args, **kwargs)
+        if (calls := getattr(current_run.get(), "offloaded", None)) is not None:
+            calls.add(call)
+            call.add_done_callback(calls.discard)
+        return call
 
 
 class Timeouts:
@@ -32,6 +46,7 @@ class Timeouts:
                 return function(*args, **kwargs)
 
         async def async_timed(*args: Any, **kwargs: Any) -> Any:
+            run.offloaded = set()
             with self._watch(run, ASYNC_GRACE):
                 try:
                     async with asyncio.timeout(run.options.timeout) as limit:
@@ -39,6 +54,9 @@ class Timeouts:
                 except TimeoutError as error:
                     if not limit.expired():
                         raise
+                    # Its threads cannot be cancelled, and a retry must not overlap them.
+                    if threads := [asyncio.wrap_future(call) for call in list(run.offloaded)]:
+                        await asyncio.gather(*threads, return_exceptions=True)
                     raise run.timeout_error() from error.__cause__  # which shows where it was
 
         return async_timed if run.spec and run.spec.is_async else timed

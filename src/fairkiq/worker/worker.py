@@ -16,6 +16,7 @@ from fairkiq.backends.protocol import Consumer, Profile
 from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.hooks import Event
 from fairkiq.core.outcome import Lane
+from fairkiq.worker.chronicle import Chronicle
 from fairkiq.worker.deadlines import Deadlines
 from fairkiq.worker.failures import call_hook
 from fairkiq.worker.heartbeat import heartbeat_thread
@@ -59,6 +60,7 @@ class Worker:
         self._deadline = math.inf
         self._shut_down = False
         self._claims = 0
+        self._exchanged_at = 0.0
         self._max_jobs = self._max_rss_kb = math.inf
         self._retiring = False
         self._idlers: list[asyncio.Event] = []
@@ -142,7 +144,11 @@ class Worker:
             count = self._terms.concurrency
             self._deadlines = Deadlines(count, deadlines_file)
             self._timeouts = Timeouts(self._deadlines)
-            helpers = (self._threads, reviewer, self.switchboard, self._timeouts)
+            history = None
+            with suppress(Unsupported):
+                history = self._backend.history
+            self._chronicle = Chronicle(self._app, history, self._threads.call)
+            helpers = (self._threads, reviewer, self.switchboard, self._timeouts, self._chronicle)
             self._slots = slots = Slots(self._app, count, *helpers, self.wake)
             consumer = self._backend.consumer(self._terms, self)
             stack.push_async_callback(consumer.close)
@@ -156,6 +162,7 @@ class Worker:
             await self._work(consumer, slots, reviewer)
 
     async def _work(self, consumer: Consumer, slots: Slots, reviewer: Reviewer) -> None:
+        self._exchanged_at = time.monotonic()
         self._become("running")
         queues = ", ".join(self._terms.queues)
         log.info(
@@ -167,6 +174,7 @@ class Worker:
             asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
             asyncio.create_task(self._tick(slots), name="fairkiq-tick"),
             asyncio.create_task(reviewer.run(), name="fairkiq-review", context=Context()),
+            asyncio.create_task(self._chronicle.run(), name="fairkiq-chronicle"),
         ]
         with suppress(Unsupported):  # and no schedule is declared
             scheduler = Scheduler(self._app, self._backend.schedules, self._threads.call)
@@ -194,6 +202,7 @@ class Worker:
             want = 0 if self._retiring else int(min(slots.wanted, self._max_jobs - self._claims))
             slots.start(claims := await consumer.exchange(outcomes, want))
             self.switchboard.confirm()
+            self._exchanged_at = time.monotonic()
             self._claims += len(claims)
             del claims, outcomes  # an idle worker must not keep their payloads alive
             self._reporting = False
@@ -244,6 +253,8 @@ class Worker:
         await consumer.conclude(self._deadline - time.monotonic())
         await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._chronicle.report(), GRACE / 2)
 
     async def _settled(self, condition: Callable[[], bool], timeout: float) -> None:
         """Wait until `condition` holds and the store has heard, or until the timeout."""
@@ -272,6 +283,7 @@ class Worker:
                 state,
                 resident_kb(),
                 self._retiring,
+                self._exchanged_at,
             )
         )
 

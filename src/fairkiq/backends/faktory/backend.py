@@ -35,6 +35,14 @@ class FaktoryBackend:
     def schedules(self) -> NoReturn:
         features.refuse("cron")
 
+    @property
+    def history(self) -> NoReturn:
+        features.refuse("listings")
+
+    @property
+    def inspection(self) -> NoReturn:
+        features.refuse("listings")
+
     def require(self, feature: str) -> None:
         features.require(feature)
 

@@ -29,6 +29,7 @@ LACKS = {
     "invalidate": "it cannot tell other processes. This one has forgotten; they follow at the ttl",
     "policy_stats": "it keeps no count for the fleet. Use policy.stats(), or the metrics",
     "tenant controls": "it knows nothing of tenants. A tenant policy can put their jobs off",
+    "listings": "no command lists its jobs or workers. Use its own web UI",
     "queue status": "it does not say which queues are paused",
 }
 _JOB_OPTIONS = [name for name in Options.__struct_fields__ if name in LACKS]

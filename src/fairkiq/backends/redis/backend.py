@@ -6,7 +6,9 @@ from fairkiq.backends.redis.batches import RedisBatches
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.consumer import RedisConsumer
 from fairkiq.backends.redis.controls import RedisControls
+from fairkiq.backends.redis.history import RedisHistory
 from fairkiq.backends.redis.holds import RedisHolds, RedisPolicyFeed
+from fairkiq.backends.redis.inspection.inspection import Inspection
 from fairkiq.backends.redis.keys import Keys
 from fairkiq.backends.redis.leases import RedisLeases
 from fairkiq.backends.redis.pool import Pool
@@ -29,6 +31,8 @@ class RedisBackend:
         self.controls = RedisControls(self._pool, self._scripts)
         self.records = RedisRecords(self._address, self._pool, self._scripts)
         self.batches = RedisBatches(self._pool, self._scripts)
+        self.history = RedisHistory(self._pool, self._scripts)
+        self.inspection = Inspection(self._pool, self._scripts)
         self.schedules = RedisSchedules(self._pool, self._scripts)
 
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:

@@ -28,8 +28,14 @@ class RedisBatches:
         )
         return bool(self._run(request))
 
-    def close(self, batch: str, aborted: bool) -> None:
-        self._run(self._scripts.batch_close.request(batch=batch, aborted=aborted))
+    def close(self, batch: str, aborted: bool, parent: str | None) -> None:
+        joins = {"parent": parent} if parent else {}
+        self._run(
+            self._scripts.batch_close.request(batch=batch, closes=True, aborted=aborted, **joins)
+        )
+
+    def abort(self, batch: str) -> None:
+        self._run(self._scripts.batch_close.request(batch=batch, closes=False, aborted=True))
 
     def status(self, batch: str) -> BatchStatus | None:
         fields = self._run(self._scripts.batch_status(batch))

@@ -9,7 +9,7 @@ from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.backends.redis.survey import survey
 from fairkiq.core.stats import QueueLoad
 
-SCAN_PAGE = 500
+SCAN_PAGE = 200
 
 
 class RedisControls:
@@ -19,14 +19,14 @@ class RedisControls:
         self._keys = scripts.keys
 
     def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
-        request = {_scope(tenant, queue): rules.dump(changes)}
+        request = {rules.scope(tenant, queue): rules.dump(changes)}
         self._run(self._scripts.configure.request(changes=request))
 
     def settings(self, tenant: str | None, queue: str | None) -> dict[str, Any]:
-        return rules.load(self._run(Command("HGET", self._keys.rules, _scope(tenant, queue))))
+        return rules.load(self._run(Command("HGET", self._keys.rules, rules.scope(tenant, queue))))
 
     def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
-        waiting, held = self._run(self._scripts.backlog.request(scope=_scope(tenant, queue)))
+        waiting, held = self._run(self._scripts.backlog.request(scope=rules.scope(tenant, queue)))
         return waiting, held
 
     def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
@@ -36,8 +36,9 @@ class RedisControls:
         )
         more = True
         while more:
-            count, more = self._run(self._scripts.purge.request(scope=_scope(tenant, queue)))
+            count, more = self._run(self._scripts.purge.request(scope=rules.scope(tenant, queue)))
             deleted += count
+        self._run(Command("DEL", self._keys.survey))
         return deleted
 
     def policy_counts(self) -> dict[str, int]:
@@ -45,7 +46,7 @@ class RedisControls:
         return {name.decode(): int(n) for name, n in zip(fields[::2], fields[1::2], strict=True)}
 
     def loads(self, queues: Collection[str]) -> dict[str, QueueLoad]:
-        loads = survey(self._run, self._scripts)
+        loads = survey(self._run, self._scripts).queues
         return {queue: loads.get(queue) or QueueLoad() for queue in queues}
 
     def has_jobs_on_the_way(self, queues: Collection[str]) -> bool:
@@ -59,10 +60,6 @@ class RedisControls:
         while True:
             cursor, entries = self._run(Command("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
             if doomed := list(filter(matches, entries[::2])):
-                deleted += self._run(self._scripts.remove.request(*doomed, source=key))
+                deleted += self._run(self._scripts.take.request(*doomed, kind="set", name=key))
             if cursor == b"0":
                 return deleted
-
-
-def _scope(tenant: str | None, queue: str | None) -> str:
-    return rules.queue_scope(queue or "") if tenant is None else rules.tenant_scope(tenant, queue)

@@ -61,6 +61,12 @@ class Keys:
     watched: str = "fairkiq:watched:"
     firing: str = "fairkiq:firing:"
 
+    # History
+    minute: str = "fairkiq:minute:"
+    pulse: str = "fairkiq:pulse:"
+    usage: str = "fairkiq:usage:"
+    parameters: str = "fairkiq:parameters"
+
     # Workers and producers
     leases: str = "fairkiq:leases"
     worker: str = "fairkiq:worker:"

@@ -58,12 +58,8 @@ class RedisLeases:
             return
         alone = len(claims) == 1
         payloads = [
-            crashes.overran(job)
-            if token in overran
-            else crashes.noted(job, alone)
-            if crashed
-            else job
-            for token, job in claims
+            crashes.put_back(payload, crashed=crashed, alone=alone, overran=token in overran)
+            for token, payload in claims
         ]
         moves = [{"token": token, "to": "return"} for token, _ in claims]
         restore = self._scripts.restore.request(*payloads, worker=identity, moves=moves)

@@ -22,3 +22,7 @@ class Pool(LinkPool[Link]):
             return link.run(command)
         finally:
             self.give_back(link)
+
+    def now(self) -> float:
+        seconds, microseconds = self.run(Command("TIME"))
+        return int(seconds) + int(microseconds) / 1e6

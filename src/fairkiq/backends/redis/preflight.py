@@ -14,7 +14,7 @@ async def check_server(link: AsyncLink, name: str, terms: Terms) -> None:
         raise
     except StoreError:
         return  # managed services often deny INFO
-    info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+    info = parse_info(text)
 
     if int((version := info.get("redis_version", "7")).partition(".")[0]) < 7:
         raise ConfigError(f"Redis at {name} is version {version}. fairkiq needs 7.0 or later.")
@@ -26,6 +26,10 @@ async def check_server(link: AsyncLink, name: str, terms: Terms) -> None:
             f"Redis at {name} has maxmemory-policy {policy}, so it may evict jobs. Set it to "
             "noeviction, or accept lost jobs with allow_eviction."
         )
+
+
+def parse_info(text: bytes) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
 
 
 def check_format(stored: int, name: str) -> None:

@@ -17,6 +17,10 @@ def queue_scope(queue: str) -> str:
     return f"*|{queue}|"
 
 
+def scope(tenant: str | None, queue: str | None) -> str:
+    return queue_scope(queue or "") if tenant is None else tenant_scope(tenant, queue)
+
+
 def dump(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: _dump_limit(value) if isinstance(value, Limit) else value

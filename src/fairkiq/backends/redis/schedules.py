@@ -15,15 +15,21 @@ from fairkiq.core.values import encode
 class RedisSchedules:
     def __init__(self, pool: Pool, scripts: Scripts) -> None:
         self._run = pool.run
+        self._now = pool.now
         self._scripts = scripts
 
     def declare(
-        self, app: str, schedules: Mapping[str, tuple[bytes, Timing]], forget_after: float | None
+        self,
+        app: str,
+        schedules: Mapping[str, tuple[bytes, Timing]],
+        starting: bool,
+        forget_after: float | None,
     ) -> None:
         now = self._now()
         request = self._scripts.cron_declare.request(
             *(entry for entry, _ in schedules.values()),
             app=escape(app),
+            starting=starting,
             schedules=[(name, timing.next_after(now)) for name, (_, timing) in schedules.items()],
             **({} if forget_after is None else {"forget_after": forget_after}),
         )
@@ -74,7 +80,3 @@ class RedisSchedules:
         request = {"app": escape(app), "name": name, "tick": tick, "next_tick": next_tick}
         reply = self._run(self._scripts.cron_fire(encode(request), *groups_of(parcels)))
         return None if reply is None else refusals_in(reply, parcels)
-
-    def _now(self) -> float:
-        seconds, microseconds = self._run(Command("TIME"))
-        return int(seconds) + int(microseconds) / 1e6

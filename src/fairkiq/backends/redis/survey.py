@@ -1,4 +1,4 @@
-"""How much waits in each queue. It visits every lane, so the fleet shares the result."""
+"""How much waits for each queue and tenant. It visits every lane, so the result is shared."""
 
 import time
 from collections import defaultdict
@@ -7,10 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.core.errors import StoreFull
-from fairkiq.core.stats import QueueLoad
+from fairkiq.core.stats import QueueLoad, TenantLoad
+from fairkiq.core.text import unescape
 
 # A survey of several pages stands for this many times as long as it took, which bounds its share
 # of Redis however many workers ask.
@@ -19,26 +21,49 @@ MAX_AGE = 60.0
 PARTS = ("lanes", "holds", "inboxes")
 
 
-def survey(run: Callable[[Command], Any], scripts: Scripts) -> dict[str, QueueLoad]:
-    if recent := run(Command("GET", scripts.keys.survey)):
-        return msgspec.json.decode(recent, type=dict[str, QueueLoad])
+class Survey(Struct):
+    queues: dict[str, QueueLoad]
+    tenants: dict[str, TenantLoad]
+    """Jobs with no tenant are under ""."""
 
-    loads: dict[str, QueueLoad] = defaultdict(QueueLoad)
+
+def survey(run: Callable[[Command], Any], scripts: Scripts) -> Survey:
+    if recent := run(Command("GET", scripts.keys.survey)):
+        return msgspec.json.decode(recent, type=Survey)
+
+    result = Survey(defaultdict(QueueLoad), defaultdict(TenantLoad))
     started, pages = time.monotonic(), 0
     for part in PARTS:
         after: bytes | None = b""
         while after is not None:
             after, rows = run(scripts.survey.request(part=part, after=after.decode()))
             pages += 1
-            for queue, backlog, latency_ms, paused, held in rows:
-                load = loads[queue.decode(errors="replace")]
-                load.backlog += backlog
-                load.latency = max(load.latency, latency_ms / 1000)
-                load.paused += paused
-                load.held += held
+            for row in rows.decode(errors="replace").split("\n") if rows else ():
+                _count(result, row, part)
 
     if pages > len(PARTS):
         lasts_ms = round(1000 * min(MAX_AGE, REST * (time.monotonic() - started)))
         with suppress(StoreFull):
-            run(Command("SET", scripts.keys.survey, msgspec.json.encode(loads), "PX", lasts_ms))
-    return loads
+            run(Command("SET", scripts.keys.survey, msgspec.json.encode(result), "PX", lasts_ms))
+    return Survey(dict(result.queues), dict(result.tenants))
+
+
+def _count(result: Survey, row: str, part: str) -> None:
+    name, size_text, waited_ms = row.rsplit(" ", 2)
+    tenant_id, queue_name, priority = name.split("|")
+    queue, tenant = result.queues[queue_name], result.tenants[unescape(tenant_id)]
+    size, waited = int(size_text), int(waited_ms) / 1000
+    if part == "holds":
+        queue.held += size
+        tenant.held += size
+        return
+    if part == "inboxes":  # whose tenants nobody has looked at
+        queue.plain += size
+    tenant.waiting += size
+    queue.priorities[int(priority)] = queue.priorities.get(int(priority), 0) + size
+    if waited < 0:
+        queue.paused += size
+    else:
+        queue.backlog += size
+        queue.latency = max(queue.latency, waited)
+        tenant.latency = max(tenant.latency, waited)

@@ -1,14 +1,20 @@
 #!lua flags=allow-oom
--- Lets a batch's callbacks come. A second call changes nothing.
+-- Ends a block of a batch. A second call changes nothing.
 --
--- Request: batch, aborted.
+-- Request: batch, closes (let its callbacks come), aborted, parent (may be absent).
+-- A batch joins its parent only now, so that one whose process dies holds up no other.
 --include ties
 
 load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
-if is_joinable(request.batch) and redis.call('HSETNX', key, 'closed', 1) == 1 then
-  if request.aborted then redis.call('HSET', key, 'aborted', 1) end
+if not is_joinable(request.batch) then return 1 end
+if request.aborted then redis.call('HSET', key, 'aborted', 1) end
+if request.closes and redis.call('HSETNX', key, 'closed', 1) == 1 then
+  if request.parent and is_joinable(request.parent) then
+    add_member(request.parent, request.batch)
+    redis.call('HSET', key, 'parent', request.parent)
+  end
   advance(request.batch)
 end
 return 1

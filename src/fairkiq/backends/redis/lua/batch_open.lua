@@ -9,11 +9,7 @@ load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
 if redis.call('EXISTS', key) == 1 then return 1 end
-if request.parent then
-  if not is_joinable(request.parent) then return nil end
-  add_member(request.parent, request.batch)
-  redis.call('HSET', key, 'parent', request.parent)
-end
+if request.parent and not is_joinable(request.parent) then return nil end
 redis.call('HSET', key, 'total', 0, 'description', request.description, 'created_at', score_of(now()))
 for i, event in ipairs(request.events) do redis.call('HSET', key, event, ARGV[i + 1]) end
 redis.call('ZADD', KEY.batches, now(), request.batch)

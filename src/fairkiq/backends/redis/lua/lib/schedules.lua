@@ -5,11 +5,13 @@
 local request = cjson.decode(ARGV[1])
 local entries, ticks, declared = KEY.cron .. request.app, KEY.ticks .. request.app, KEY.declared .. request.app
 
+local function timing_of(entry) return string.match(entry or '', '^[^\n]*') end
+
 -- A tick that is due is kept, whatever the new timing says.
 local function set_schedule(name, entry, first_tick)
-  local timing = string.match(redis.call('HGET', entries, name) or '', '^[^\n]*')
+  local timing = timing_of(redis.call('HGET', entries, name))
   local tick = tonumber(redis.call('ZSCORE', ticks, name))
-  if not tick or (timing ~= string.match(entry, '^[^\n]*') and tick > now()) then
+  if not tick or (timing ~= timing_of(entry) and tick > now()) then
     -- `first_tick` was worked out a moment ago, and may have been enqueued since.
     if tick and first_tick <= now() then return false end
     redis.call('ZADD', ticks, first_tick, name)

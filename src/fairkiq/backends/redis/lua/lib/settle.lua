@@ -56,11 +56,11 @@ local function move_jobs(request, ran)
         redis.call('HSET', claims, move.token, string.sub(record, 1, payload_at - 1) .. move.payload)
       elseif to == 'progress' then
         if tracked then redis.call('HSET', tracked, 'progress', move.report) end
+      elseif tracked and (not ENDS[to] or move.ending == 'failed') and redis.call('HEXISTS', tracked, 'cancel') == 1 then
+        finish(ties, 'cancelled')
       elseif ENDS[to] then
         if to == 'dead' then bury(move.payload, request.dead) end
         if ties then finish(ties, move.ending, move.report) end
-      elseif tracked and redis.call('HEXISTS', tracked, 'cancel') == 1 then
-        finish(ties, 'cancelled')
       else
         local state, place
         if to == 'retry' then state, place = retry(move, ties) end

@@ -4,7 +4,7 @@
 -- Returns the new job's due time, which the lock's length caps, and the burst's start.
 local function debounce(ties, due)
   local jid, score, first = read_lock(ties)
-  for _, payload in ipairs(jid and redis.call('ZRANGE', KEY.schedule, score, score, 'BYSCORE', 'LIMIT', 0, 100) or {}) do
+  for _, payload in ipairs(jid and redis.call('ZRANGE', KEY.schedule, score, score, 'BYSCORE') or {}) do
     local replaced = is_job(payload, jid)
     if replaced then
       redis.call('ZREM', KEY.schedule, payload)
@@ -21,7 +21,10 @@ function admit_tied(destination, payload, due, has_room)
   local owner = ties.lock and ties.hold ~= 'last' and read_lock(ties)
   if owner then return 'duplicate=' .. owner end
   if not has_room then return 'backlog' end
-  if ties.hold == 'last' then due, first, replaced = debounce(ties, due or now()) end
+  if ties.hold == 'last' then
+    due, first, replaced = debounce(ties, due or now())
+    due = due + tonumber(string.sub(ties.lock, -3), 16) / 1e6 -- so that few share a score
+  end
 
   if due then
     redis.call('ZADD', KEY.schedule, score_of(due), payload)

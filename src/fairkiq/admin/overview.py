@@ -1,0 +1,247 @@
+"""The store at one moment: its totals, queues, tenants and workers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from heapq import nsmallest
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from fairkiq.admin.pages import COUNT, Page, page_at, span
+from fairkiq.core import checks
+from fairkiq.core.history import MINUTE, USAGE_WINDOW
+from fairkiq.core.limit import Limit
+from fairkiq.core.registry import Registry
+from fairkiq.core.routing import Router
+from fairkiq.core.stats import QueueLoad, TenantLoad
+from fairkiq.core.wire import epoch_seconds
+
+if TYPE_CHECKING:
+    from fairkiq.backends.protocol import History
+    from fairkiq.backends.redis.inspection.fleet import Process
+    from fairkiq.backends.redis.inspection.inspection import Inspection
+    from fairkiq.backends.redis.survey import Survey
+
+TenantOrder = Literal["waiting", "running", "held", "share", "latency", "name"]
+TENANT_ORDERS = ("waiting", "running", "held", "share", "latency", "name")
+
+
+class Totals(Struct, frozen=True):
+    processed: int
+    """Attempts that have ended, the failed ones included."""
+    failed: int
+    scheduled: int
+    retrying: int
+    dead: int
+    waiting: int
+    held: int
+    running: int
+    workers: int
+    slots: int
+    latency: float
+
+
+class QueueInfo(Struct, frozen=True):
+    name: str
+    waiting: int
+    priorities: dict[int, int]
+    """How many wait at each, the highest first."""
+    latency: float
+    running: int
+    held: int
+    paused: bool
+    workers: int
+    unserved: bool
+    """It has jobs that no live worker will take."""
+    limit: Limit | None
+    tenant_limit: Limit | None
+
+
+class TenantInfo(Struct, frozen=True):
+    id: str | None
+    """None stands for the jobs that have no tenant."""
+    waiting: int
+    held: int
+    latency: float
+    running: int
+    share: float
+    """Of the worker time that was used in the last minute or two, from 0 to 1."""
+    paused: bool = False
+    weight: float | None = None
+    limit: Limit | None = None
+    max_backlog: int | None = None
+
+
+class WorkerInfo(Struct, frozen=True):
+    identity: str
+    kind: Literal["fairkiq", "sidekiq"]
+    version: str
+    host: str
+    pid: int
+    tag: str | None
+    queues: list[str]
+    running: int
+    slots: int
+    quiet: bool
+    rss_kb: int
+    started_at: datetime
+    beat_at: datetime
+
+
+class Overview:
+    """Each part of the store is read once, so make another for fresh figures."""
+
+    def __init__(
+        self, inspection: "Inspection", history: "History", registry: Registry, router: Router
+    ) -> None:
+        self._inspection = inspection
+        self._history = history
+        self._registry = registry
+        self._router = router
+
+    def totals(self) -> Totals:
+        queues, infos = self._survey.queues.values(), [p.info for p in self._processes if p.info]
+        return Totals(
+            **self._inspection.counts(),
+            waiting=sum(queue.backlog + queue.paused for queue in queues),
+            held=sum(queue.held for queue in queues),
+            running=sum(len(process.work) for process in self._processes),
+            workers=len(infos),
+            slots=sum(info.concurrency for info in infos),
+            latency=max((queue.latency for queue in queues), default=0.0),
+        )
+
+    def queues(self, cursor: str | None = None, count: int = COUNT) -> Page[QueueInfo]:
+        """The fullest first."""
+        loads, infos = (
+            self._survey.queues,
+            [p.info for p in self._processes if p.info and not p.quiet],
+        )
+        anyones = Counter(queue for info in infos for queue in info.queues)
+        ours = {queue for info in infos if "fairkiq" in info.labels for queue in info.queues}
+        running = Counter(work.lane.queue for process in self._processes for work in process.work)
+        known = (self._registry.queues, self._inspection.plain_queues(), self._scopes[1], anyones)
+        every = {name: loads.get(name) or QueueLoad() for name in {*loads, *running}.union(*known)}
+        where = span(cursor, count)
+        names = sorted(every, key=lambda name: (-every[name].backlog - every[name].paused, name))[
+            where
+        ]
+
+        def info(name: str, rule: dict[str, Any]) -> QueueInfo:
+            load = every[name]
+            waiting = load.backlog + load.paused
+            # Ruby cannot see lanes, so only our own workers count for them.
+            unserved = bool(waiting and not anyones[name]) or (
+                waiting > load.plain and name not in ours
+            )
+            return QueueInfo(
+                name,
+                waiting,
+                dict(sorted(load.priorities.items(), reverse=True)),
+                load.latency,
+                running[name],
+                load.held,
+                rule.get("paused", False),
+                anyones[name],
+                unserved,
+                rule.get("limit", rule.get("declared_limit")),
+                rule.get("tenant_limit", rule.get("declared_tenant_limit")),
+            )
+
+        rules = self._inspection.rules_of((None, name) for name in names)
+        return page_at(where, list(map(info, names, rules)), len(every))
+
+    def tenants(
+        self,
+        cursor: str | None = None,
+        count: int = COUNT,
+        *,
+        order: TenantOrder = "waiting",
+        search: str = "",
+    ) -> Page[TenantInfo]:
+        """Those with jobs, recent work or a setting. `search` is a part of the id."""
+        checks.one_of(*TENANT_ORDERS)("order", order)
+        loads, running, shares = self._survey.tenants, self._running, self._shares
+        ids = {*loads, *running, *shares, *self._scopes[0]}
+        if search := search.casefold():
+            ids = {id for id in ids if search in id.casefold()}
+        at_hand: dict[str, Mapping[str, float]] = {"running": running, "share": shares, "name": {}}
+        if (figures := at_hand.get(order)) is None:
+            figures = {id: getattr(load, order) for id, load in loads.items()}
+        where = span(cursor, count)
+        chosen = nsmallest(where.stop, ids, lambda id: (-figures.get(id, 0), id))[where]
+        return page_at(where, self.tenants_named(chosen), len(ids))
+
+    def tenants_named(self, ids: list[str]) -> list[TenantInfo]:
+        def info(id: str, rule: dict[str, Any]) -> TenantInfo:
+            load = self._survey.tenants.get(id) or TenantLoad()
+            now = (self._running[id], self._shares.get(id, 0.0))
+            return TenantInfo(id or None, load.waiting, load.held, load.latency, *now, **rule)
+
+        return list(map(info, ids, self._inspection.rules_of((id, None) for id in ids)))
+
+    def workers(self, cursor: str | None = None, count: int = COUNT) -> Page[WorkerInfo]:
+        workers = [
+            WorkerInfo(
+                process.identity,
+                "fairkiq" if "fairkiq" in info.labels else "sidekiq",
+                info.version,
+                info.hostname,
+                info.pid,
+                info.tag,
+                info.queues,
+                len(process.work),
+                info.concurrency,
+                process.quiet,
+                process.rss_kb,
+                datetime.fromtimestamp(epoch_seconds(info.started_at) or 0, UTC),
+                datetime.fromtimestamp(epoch_seconds(process.beat) or 0, UTC),
+            )
+            for process in self._processes
+            if (info := process.info)
+        ]
+        return page_at(where := span(cursor, count), workers[where], len(workers))
+
+    @cached_property
+    def _survey(self) -> "Survey":
+        return self._inspection.survey()
+
+    @cached_property
+    def _scopes(self) -> tuple[set[str], set[str]]:
+        return self._inspection.scopes()
+
+    @cached_property
+    def _processes(self) -> list["Process"]:
+        fleet = self._inspection.fleet
+        return fleet.processes(fleet.identities())
+
+    @cached_property
+    def _work(self) -> list[tuple[str, float]]:
+        """The tenant of each running job, and when it started."""
+        return [
+            (
+                (work.lane.tenant if work.is_ours else self._router.tenant_of(work.payload)) or "",
+                work.started_at,
+            )
+            for process in self._processes
+            for work in process.work
+        ]
+
+    @cached_property
+    def _running(self) -> Counter[str]:
+        return Counter(tenant for tenant, _ in self._work)
+
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        now = self._inspection.now()
+        minutes = range(int(now // MINUTE) - 1, int(now // MINUTE) + 1)
+        used: dict[str, float] = defaultdict(float)
+        for minute in minutes:
+            for tenant, ms in self._history.usage(minute).items():
+                used[tenant] += ms
+        for tenant, started in self._work:
+            used[tenant] += 1000 * max(0.0, min(now - started, USAGE_WINDOW))
+        everything = sum(used.values())
+        return {tenant: ms / everything for tenant, ms in used.items() if ms}

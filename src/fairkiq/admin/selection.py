@@ -1,0 +1,252 @@
+"""The jobs in one place that match some filters: to list, to count, and to act on."""
+
+import base64
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from fairkiq.admin.job_info import UNREADABLE, JobInfo, Place, Reader
+from fairkiq.admin.pages import COUNT, Page, checked_count, page_at, span
+from fairkiq.core import checks
+from fairkiq.core.errors import BadPayload, ConfigError
+from fairkiq.core.outcome import Lane, Parcel
+from fairkiq.core.wire import Fields
+
+if TYPE_CHECKING:
+    from fairkiq.backends.redis.inspection.inspection import Inspection
+    from fairkiq.backends.redis.inspection.shelves import Spot, Stored
+
+AT_ONCE = 150
+MAX_PASSES = 3
+APPLIES_TO = {
+    "delete": ("waiting", "scheduled", "retrying", "dead", "held"),
+    "retry": ("retrying", "dead"),
+    "run_now": ("scheduled", "retrying", "dead", "held"),
+    "set_priority": ("waiting",),
+}
+Remake = Callable[["Stored", JobInfo], Parcel | None]
+"""What takes a job's place, or None to leave it."""
+Progress = Callable[[int], object]
+"""Is told how many jobs have been changed so far. It may raise to end the work there."""
+
+
+class Filters(Struct, frozen=True):
+    tenant: str | None = None
+    job: str | None = None
+    queue: str | None = None
+    error: str | None = None
+    """Part of the error's class or message, in any case."""
+    jid: str | None = None
+
+    def accept(self, info: JobInfo) -> bool:
+        exact = ("tenant", "job", "queue", "jid")
+        if any(getattr(self, name) not in (None, getattr(info, name)) for name in exact):
+            return False
+        error = f"{info.error_class}: {info.error_message}" if info.error_class else ""
+        return (self.error or "").casefold() in error.casefold()
+
+    def words(self, tenant_is_in_payload: bool) -> list[str]:
+        """What the text of every match holds, however its JSON is escaped."""
+        if self.job == UNREADABLE or (self.jid or "").startswith("#") or self.error == "BadPayload":
+            return []
+        values = (self.job, self.error, self.jid, self.tenant if tenant_is_in_payload else None)
+        runs = [re.findall(r"[a-z0-9_-]+", value.lower()) for value in values if value]
+        return [max(found, key=len) for found in runs if found]
+
+
+class Selection:
+    """Jobs move while you look. On a queue that is being worked, pause it to see every one."""
+
+    def __init__(
+        self, inspection: "Inspection", reader: Reader, place: Place, filters: Filters
+    ) -> None:
+        self._inspection = inspection
+        self._shelves = inspection.shelves
+        self._reader = reader
+        self.place = place
+        self.filters = filters
+
+    def page(
+        self, cursor: str | None = None, count: int = COUNT, within: float = math.inf
+    ) -> Page[JobInfo]:
+        """After `within` seconds of searching it returns what it has, with a cursor to go on."""
+        if self.place == "running":
+            where, running = span(cursor, count), self._running()
+            return page_at(where, running[where], len(running))
+        deadline, items = time.monotonic() + within, list[JobInfo]()
+        spot: Spot | None = self._spot(cursor)
+        count = checked_count(count)
+        while spot and len(items) < count:
+            found, spot = self._search(spot, min(AT_ONCE, count - len(items)))
+            items += [info for _, info in found]
+            if time.monotonic() > deadline:
+                break
+        return Page(items, _cursor(spot) if spot else None)
+
+    def __iter__(self) -> Iterator[JobInfo]:
+        page = self.page(count=AT_ONCE)
+        yield from page
+        while page.cursor:
+            yield from (page := self.page(page.cursor, AT_ONCE))
+
+    def first(self, cursor: str | None = None) -> JobInfo | None:
+        return next(iter(self.page(cursor, count=1)), None)
+
+    def count(self) -> int:
+        return sum(1 for _ in self)
+
+    def delete(self, progress: Progress | None = None, near: str | None = None) -> int:
+        """Each of these returns how many jobs it changed. A deleted job counts as cancelled.
+
+        With a jid, `near` is that job's `cursor`, which spares a search.
+        """
+        self.check("delete")
+        return self._change(None, progress, near)
+
+    def retry(self, progress: Progress | None = None, near: str | None = None) -> int:
+        """Enqueue failed jobs now. That spends none of their retries."""
+        self.check("retry")
+        return self.run_now(progress, near)
+
+    def run_now(self, progress: Progress | None = None, near: str | None = None) -> int:
+        """Enqueue them ahead of their time. The policy is asked again about held ones."""
+        self.check("run_now")
+        started = time.time()
+
+        def enqueued(stored: "Stored", info: JobInfo) -> Parcel | None:
+            if info.failed_at and started < info.failed_at.timestamp() <= time.time():
+                return None  # it has been retried by this very call, and has failed again
+            fields = Fields(info.payload)
+            changes: dict[str, Any] = {"enqueued_at": time.time()}
+            if self.place in ("retrying", "dead") and info.attempt > 1:
+                changes["retry_count"] = info.attempt - 3  # one less than it was
+            ours = {"expires_at": None} if b'"expires_at"' in info.payload else {}
+            lane = Lane(info.queue)  # its plain list is right for any worker, Ruby's too
+            return Parcel(info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True)
+
+        return self._change(enqueued, progress, near)
+
+    def set_priority(
+        self, priority: int, progress: Progress | None = None, near: str | None = None
+    ) -> int:
+        """Each goes behind its tenant's other jobs of that priority."""
+        self.check("set_priority")
+        checks.priority("priority", priority)
+
+        def reranked(stored: "Stored", info: JobInfo) -> Parcel | None:
+            if info.priority == priority:
+                return None
+            payload = Fields(info.payload).rewritten({}, {"priority": priority})
+            lane = Lane(info.queue, priority, info.tenant)
+            return Parcel(info.jid, info.job, payload, lane, remote=stored.lane is None)
+
+        return self._change(reranked, progress, near)
+
+    def _change(self, remake: Remake | None, progress: Progress | None, near: str | None) -> int:
+        # In a list, workers pull jobs past the search, so it goes round again.
+        starts: list[str | None] = [None] * (MAX_PASSES if self.place == "waiting" else 1)
+        if self.filters.jid and near:
+            starts.insert(0, near)
+        changed = 0
+        try:
+            for start in starts:
+                before = changed
+                for count in self._pass(remake, start):
+                    changed += count
+                    if progress:
+                        progress(changed)
+                    if changed and self.filters.jid:
+                        return changed
+                    if start:
+                        break  # it has moved
+                if changed == before and not start:
+                    break
+            return changed
+        finally:
+            if changed and self.place in ("waiting", "held"):
+                self._inspection.forget_survey()
+
+    def _pass(self, remake: Remake | None, start: str | None) -> Iterator[int]:
+        spot: Spot | None = self._spot(start)
+        while spot:
+            found, spot = self._search(spot, 1 if start else AT_ONCE)
+            jobs, parcels = [], []
+            for stored, info in found:
+                with suppress(BadPayload):  # which can only be deleted
+                    if remake is None:
+                        jobs.append(stored)
+                    elif info.job != UNREADABLE and (parcel := remake(stored, info)):
+                        jobs.append(stored)
+                        parcels.append(parcel)
+            taken = self._shelves.take(jobs, parcels if remake else None)
+            if spot:  # those that were counted in its offset are gone
+                gone = sum(
+                    (job.spot.name, job.spot.score) == (spot.name, spot.score) for job in jobs
+                )
+                spot = structs.replace(spot, offset=spot.offset - min(gone, taken))
+            yield taken
+
+    def _search(
+        self, spot: "Spot", most: int
+    ) -> tuple[list[tuple["Stored", JobInfo]], "Spot | None"]:
+        filters = self.filters
+        words = filters.words(tenant_is_in_payload=spot.kind in ("set", "inbox"))
+        stretch = self._shelves.scan(spot, filters.tenant, filters.queue, words, most)
+        found = []
+        for stored in stretch.found:
+            at = float(stored.spot.score) if stored.spot.kind == "set" else None
+            info = self._reader.read(
+                self.place, stored.payload, stored.lane, at, cursor=_cursor(stored.spot)
+            )
+            if stored.spot.kind == "inbox":
+                info = structs.replace(info, queue=stored.spot.name)
+            if filters.accept(info):
+                found.append((stored, info))
+        return found, stretch.next
+
+    def _running(self) -> list[JobInfo]:
+        """The longest first."""
+        fleet, read = self._inspection.fleet, self._reader.read
+        work = [
+            (one, process.identity)
+            for process in fleet.processes(fleet.identities(), payloads=True)
+            for one in process.work
+        ]
+        infos = (
+            read(
+                "running",
+                one.payload,
+                one.lane if one.is_ours else None,
+                one.started_at,
+                worker=who,
+            )
+            for one, who in sorted(work, key=lambda pair: pair[0].started_at)
+        )
+        return list(filter(self.filters.accept, infos))
+
+    def _spot(self, cursor: str | None) -> "Spot":
+        start = self._shelves.start(self.place)
+        if not cursor:
+            return start
+        with suppress(ValueError):
+            spot = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=type(start))
+            is_sound = 0 <= spot.offset < 2**40 and not math.isnan(float(spot.score or 0))
+            if is_sound and self._shelves.is_in(self.place, spot):
+                return spot
+        return checks.refuse("cursor", cursor, "one that this listing has given")
+
+    def check(self, action: str) -> None:
+        if self.place not in (places := APPLIES_TO[action]):
+            raise ConfigError(
+                f"{action} is for jobs that are {' or '.join(places)}, not {self.place}."
+            )
+
+
+def _cursor(spot: "Spot") -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(spot)).decode().rstrip("=")

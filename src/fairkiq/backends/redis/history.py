@@ -1,0 +1,60 @@
+"""What workers have done, by the minute; see lua/history.lua."""
+
+from collections.abc import Mapping, Sequence
+from heapq import nlargest
+from itertools import islice
+
+import msgspec
+
+from fairkiq.backends.redis.pool import Pool
+from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.core.history import ALL, PULSE, Figures
+from fairkiq.core.values import encode
+
+JOBS_AT_ONCE = 100
+MAX_TENANTS = 500  # the heaviest, of one worker in one report
+_decode = msgspec.json.Decoder(Figures).decode
+
+
+class RedisHistory:
+    def __init__(self, pool: Pool, scripts: Scripts) -> None:
+        self._run = pool.run
+        self.now = pool.now
+        self._scripts = scripts
+        self._keys = scripts.keys
+
+    def record(self, jobs: Mapping[str, Figures], usage: Mapping[str, float]) -> None:
+        heaviest = {name: usage[name] for name in nlargest(MAX_TENANTS, usage, usage.__getitem__)}
+        items = iter(jobs.items())
+        while page := dict(islice(items, JOBS_AT_ONCE)):
+            self._run(self._scripts.history.request(jobs=page, usage=heaviest))
+            heaviest = {}
+
+    def introduce(self, parameters: Mapping[str, Sequence[str]]) -> None:
+        """So that a tool with only the URL knows the jobs, and which arguments to mask."""
+        fields = [part for name, names in parameters.items() for part in (name, encode(names))]
+        for first in range(0, len(fields), 1000):
+            self._run(Command("HSET", self._keys.parameters, *fields[first : first + 1000]))
+
+    def parameters(self) -> dict[str, list[str]]:
+        fields = self._run(Command("HGETALL", self._keys.parameters))
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return {name.decode(): msgspec.json.decode(names) for name, names in pairs}
+
+    def series(self, job: str, step: int, slots: range) -> list[Figures]:
+        prefix = self._keys.pulse if step == PULSE else self._keys.minute
+        keys = [f"{prefix}{slot}" for slot in slots]
+        return [
+            _decode(text or b"{}") for text in self._run(self._scripts.history_read(job, *keys))
+        ]
+
+    def minute(self, slot: int) -> dict[str, Figures]:
+        fields = self._run(Command("HGETALL", f"{self._keys.minute}{slot}"))
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return {job.decode(): _decode(text) for job, text in pairs if job.decode() != ALL}
+
+    def usage(self, slot: int) -> dict[str, float]:
+        scores = self._run(Command("ZRANGE", f"{self._keys.usage}{slot}", 0, -1, "WITHSCORES"))
+        return {
+            name.decode(): float(ms) for name, ms in zip(scores[::2], scores[1::2], strict=True)
+        }

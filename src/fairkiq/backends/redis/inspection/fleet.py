@@ -1,0 +1,97 @@
+"""The processes that share this store, ours and Ruby's, and what they are running."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fairkiq.backends.redis.keys import parse_lane_id
+from fairkiq.backends.redis.pool import Pool
+from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.core.outcome import Lane
+from fairkiq.core.values import encode
+
+AT_ONCE = 100
+SIGNAL_LASTS = 60
+
+
+class Info(Struct):
+    hostname: str = ""
+    pid: int = 0
+    tag: str | None = None
+    started_at: float = 0.0
+    concurrency: int = 0
+    queues: list[str] = []
+    labels: list[str] = []
+    version: str = ""
+
+
+class Work(Struct):
+    started_at: float
+    payload: bytes
+    lane: Lane
+    is_ours: bool = True
+
+
+class Process(Struct):
+    identity: str
+    info: Info | None
+    """None for one that has gone silent, whose jobs wait for its lease to expire."""
+    beat: float
+    quiet: bool
+    rss_kb: int
+    work: list[Work]
+
+
+class _RubyWork(Struct):
+    queue: str = ""
+    payload: Any = ""
+    run_at: float = 0.0
+
+
+class Fleet:
+    def __init__(self, pool: Pool, scripts: Scripts) -> None:
+        self._run = pool.run
+        self._scripts = scripts
+        self._keys = scripts.keys
+
+    def identities(self) -> list[str]:
+        listed = self._run(Command("SMEMBERS", self._keys.processes))
+        leased = self._run(Command("ZRANGE", self._keys.leases, 0, -1))
+        return sorted({identity.decode(errors="replace") for identity in (*listed, *leased)})
+
+    def processes(self, identities: list[str], payloads: bool = False) -> list[Process]:
+        rows: list[Any] = []
+        while rest := identities[len(rows) : len(rows) + AT_ONCE]:
+            rows += self._run(self._scripts.processes("1" if payloads else "", *rest))
+        processes = map(_process, identities, rows)
+        return [process for process in processes if process.info or process.work]
+
+    def signal(self, identity: str, name: str) -> bool:
+        """As Sidekiq's API does. False if there is no such process."""
+        if not self._run(Command("SISMEMBER", self._keys.processes, identity)):
+            return False
+        key = f"{self._keys.process}{identity}-signals"
+        self._run(Command("LPUSH", key, name))
+        self._run(Command("EXPIRE", key, SIGNAL_LASTS))
+        return True
+
+
+def _process(identity: str, row: list[Any]) -> Process:
+    info, _, beat, quiet, rss, claims, theirs = row
+    work = []
+    for record in claims:
+        header, _, payload = record.partition(b"\n")
+        started, _, lane = header.decode().split(" ")
+        work.append(Work(float(started), payload, parse_lane_id(lane)))
+    for entry in theirs:
+        with suppress(msgspec.DecodeError):
+            ruby = msgspec.json.decode(entry, type=_RubyWork)
+            text = ruby.payload.encode() if isinstance(ruby.payload, str) else encode(ruby.payload)
+            work.append(Work(ruby.run_at, text, Lane(ruby.queue), is_ours=False))
+    try:
+        details = msgspec.json.decode(info, type=Info, strict=False) if info else None
+        return Process(identity, details, float(beat or 0), quiet == b"true", int(rss or 0), work)
+    except ValueError:  # another writer's idea of a process
+        return Process(identity, Info(), 0.0, False, 0, work)

@@ -1,0 +1,77 @@
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fairkiq.backends.redis import rules
+from fairkiq.backends.redis.inspection.fleet import Fleet
+from fairkiq.backends.redis.inspection.shelves import Shelves
+from fairkiq.backends.redis.keys import FORMAT
+from fairkiq.backends.redis.pool import Pool
+from fairkiq.backends.redis.preflight import parse_info
+from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.backends.redis.survey import Survey, survey
+from fairkiq.core.errors import StoreError, StoreUnavailable
+from fairkiq.core.text import escape, unescape
+
+
+class Inspection:
+    def __init__(self, pool: Pool, scripts: Scripts) -> None:
+        self._run = pool.run
+        self._scripts = scripts
+        self._keys = scripts.keys
+        self.now = pool.now
+        self.shelves = Shelves(pool, scripts)
+        self.fleet = Fleet(pool, scripts)
+
+    def survey(self) -> Survey:
+        return survey(self._run, self._scripts)
+
+    def forget_survey(self) -> None:
+        """So that an operator sees what they have just done."""
+        self._run(Command("DEL", self._keys.survey))
+
+    def counts(self) -> dict[str, int]:
+        names = ("processed", "failed", "scheduled", "retrying", "dead")
+        return dict(zip(names, self._run(self._scripts.totals()), strict=True))
+
+    def scopes(self) -> tuple[set[str], set[str]]:
+        """The tenants that have a rule, and the queues."""
+        scopes = self._run(Command("HKEYS", self._keys.rules))
+        parts = [scope.decode().split("|") for scope in scopes]
+        tenants = {unescape(part[0]) for part in parts if part[0] != "*"}
+        return tenants, {part[1] for part in parts if part[0] == "*"}
+
+    def rules_of(self, scopes: Iterable[tuple[str | None, str | None]]) -> list[dict[str, Any]]:
+        names = [rules.scope(tenant, queue) for tenant, queue in scopes]
+        found = self._run(Command("HMGET", self._keys.rules, *names)) if names else []
+        return list(map(rules.load, found))
+
+    def plain_queues(self) -> set[str]:
+        return set(_texts(self._run(Command("SMEMBERS", self._keys.queues))))
+
+    def apps(self) -> list[str]:
+        """Those that have schedules."""
+        return sorted(map(unescape, _texts(self._run(Command("SMEMBERS", self._keys.apps)))))
+
+    def schedule_count(self, app: str) -> int:
+        return int(self._run(Command("ZCARD", self._keys.ticks + escape(app))))
+
+    def batches(self, skip: int, count: int) -> tuple[list[str], int]:
+        """Those that are not over, the latest first, and how many there are."""
+        ids = self._run(Command("ZRANGE", self._keys.batches, skip, skip + count - 1, "REV"))
+        return _texts(ids), self._run(Command("ZCARD", self._keys.batches))
+
+    def server(self) -> dict[str, str]:
+        """Its INFO, which is empty where that is denied."""
+        try:
+            return parse_info(self._run(Command("INFO")))
+        except StoreUnavailable:
+            raise
+        except StoreError:
+            return {}
+
+    def has_newer_format(self) -> bool:
+        return int(self._run(Command("GET", self._keys.format)) or 0) > FORMAT
+
+
+def _texts(values: Sequence[bytes]) -> list[str]:
+    return [value.decode(errors="replace") for value in values]

@@ -1,0 +1,29 @@
+#!lua
+-- Adds to the history of the last minutes, and of the last seconds.
+--
+-- Request: jobs {name, or "" for all: {figure: increase}}, usage {tenant: ms}; see core/history.py.
+--include basics
+
+local MINUTE_LASTS, PULSE, PULSE_LASTS, USAGE_LASTS, MAX_TENANTS = 86400 + 120, 5, 900, 180, 1000
+local request = cjson.decode(ARGV[1])
+local minute = string.format('%d', now() / 60)
+
+local function add(key, field, increases)
+  local figures = cjson.decode(redis.call('HGET', key, field) or '{}')
+  for name, increase in pairs(increases) do figures[name] = (figures[name] or 0) + increase end
+  redis.call('HSET', key, field, cjson.encode(figures))
+end
+
+for job, increases in pairs(request.jobs) do add(KEY.minute .. minute, job, increases) end
+redis.call('EXPIRE', KEY.minute .. minute, MINUTE_LASTS)
+if request.jobs[''] then
+  local key = KEY.pulse .. string.format('%d', now() / PULSE)
+  add(key, '', request.jobs[''])
+  redis.call('EXPIRE', key, PULSE_LASTS)
+end
+
+local usage = KEY.usage .. minute
+for tenant, ms in pairs(request.usage) do redis.call('ZINCRBY', usage, ms, tenant) end
+redis.call('ZREMRANGEBYRANK', usage, 0, -MAX_TENANTS - 1)
+redis.call('EXPIRE', usage, USAGE_LASTS)
+return 1

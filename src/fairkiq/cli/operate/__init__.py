@@ -1,0 +1,1 @@
+"""The commands that read and change a store. They only present `app.admin`."""

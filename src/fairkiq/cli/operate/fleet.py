@@ -1,0 +1,229 @@
+"""Totals, queues, tenants, workers, schedules, batches, history and the doctor."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import click
+from msgspec import structs
+
+from fairkiq.admin.job_info import Place
+from fairkiq.admin.overview import TENANT_ORDERS, TenantOrder
+from fairkiq.app import App
+from fairkiq.cli.operate import columns
+from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
+from fairkiq.core import formats
+from fairkiq.core.formats import duration
+from fairkiq.core.limit import Limit
+from fairkiq.core.text import printable
+
+_in_queue = click.option("-q", "--queue", help="Only in this queue.")
+
+
+@click.command()
+@with_store
+def stats(app: App, out: Output) -> None:
+    """Show the totals."""
+    totals, policy = structs.asdict(app.admin.totals()), structs.asdict(app.admin.policy_stats())
+    rows = {**totals, "latency": duration(totals["latency"])}
+    rows |= {f"policy {name}": count for name, count in policy.items() if any(policy.values())}
+    out.facts(
+        totals | {"policy": policy}, {k.replace("_", " ").capitalize(): v for k, v in rows.items()}
+    )
+
+
+@click.group(cls=Listing)
+def queues() -> None:
+    """List, pause and resume queues."""
+
+
+@queues.command("list")
+@limited
+@with_store
+def list_queues(app: App, out: Output, limit: int) -> None:
+    """The fullest first."""
+    out.pages(app.admin.overview().queues, limit, columns.QUEUES)
+
+
+@queues.command("pause")
+@click.argument("name")
+@with_store
+def pause_queue(app: App, out: Output, name: str) -> None:
+    """Start no more of a queue's jobs."""
+    app.admin.queue(name).pause()
+    out.say(f"Paused {name}.", queue=name, paused=True)
+
+
+@queues.command("resume")
+@click.argument("name")
+@with_store
+def resume_queue(app: App, out: Output, name: str) -> None:
+    """Undo a pause."""
+    app.admin.queue(name).resume()
+    out.say(f"Resumed {name}.", queue=name, paused=False)
+
+
+@click.group(cls=Listing)
+def tenants() -> None:
+    """List, pause, limit and purge tenants."""
+
+
+@tenants.command("list")
+@click.argument("search", default="")
+@click.option("--by", type=click.Choice(TENANT_ORDERS), default="waiting", show_default=True)
+@limited
+@with_store
+def list_tenants(app: App, out: Output, search: str, by: TenantOrder, limit: int) -> None:
+    """Those with jobs, recent work or a setting, and with SEARCH in their id."""
+    out.pages(
+        partial(app.admin.overview().tenants, order=by, search=search), limit, columns.TENANTS
+    )
+
+
+@tenants.command("pause")
+@click.argument("tenant")
+@_in_queue
+@with_store
+def pause_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
+    """Start no more of a tenant's jobs."""
+    app.admin.tenant(tenant).pause(queue=queue)
+    out.say(f"Paused {tenant}.", tenant=tenant, paused=True)
+
+
+@tenants.command("resume")
+@click.argument("tenant")
+@_in_queue
+@with_store
+def resume_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
+    """Undo a pause."""
+    app.admin.tenant(tenant).resume(queue=queue)
+    out.say(f"Resumed {tenant}.", tenant=tenant, paused=False)
+
+
+@tenants.command()
+@click.argument("tenant")
+@_in_queue
+@click.option("--weight", type=float, help="Its share of worker time. Others have 1.")
+@click.option("--running", type=int, help="The most jobs at once.")
+@click.option("--rate", help="The most starts, as in 100/m.")
+@click.option("--max-backlog", type=int, help="The most jobs that may wait.")
+@click.option("--reset", is_flag=True, help="First remove all four.")
+@with_store
+def configure(
+    app: App, out: Output, tenant: str, queue: str | None, reset: bool, **given: Any
+) -> None:
+    """Change the settings that are named."""
+    who = app.admin.tenant(tenant)
+    settings: Any = dict.fromkeys(("weight", "limit", "max_backlog")) if reset else {}
+    settings |= {name: given[name] for name in ("weight", "max_backlog") if given[name] is not None}
+    if limits := {name: given[name] for name in ("running", "rate") if given[name] is not None}:
+        before = None if reset else who.status(queue=queue).limit
+        settings["limit"] = Limit(**structs.asdict(before or Limit()) | limits)
+    who.configure(queue=queue, **settings)
+    status = who.status(queue=queue)
+    out.facts(status, structs.asdict(status) | {"limit": formats.limit(status.limit) or None})
+
+
+@tenants.command()
+@click.argument("tenant")
+@_in_queue
+@careful
+@with_store
+def purge(app: App, out: Output, tenant: str, queue: str | None, dry_run: bool, yes: bool) -> None:
+    """Delete a tenant's waiting, held, scheduled and retrying jobs."""
+    places: tuple[Place, ...] = ("scheduled", "retrying", "held", "waiting")
+    selections = [app.admin.jobs(place, tenant=tenant, queue=queue) for place in places]
+    count = sum(selection.count() for selection in selections)
+    if out.agreed(f"delete {{}} jobs of {tenant}", count, dry_run, yes):
+        deleted = 0
+        with out.progress(count) as show:
+            for selection in selections:
+                deleted += selection.delete(lambda done, before=deleted: show(before + done))  # type: ignore[misc]
+        out.say(f"Deleted {deleted:,} jobs.", count=count, changed=deleted)
+
+
+@click.group(cls=Listing)
+def workers() -> None:
+    """List, quiet and stop workers, Ruby's too."""
+
+
+@workers.command("list")
+@limited
+@with_store
+def list_workers(app: App, out: Output, limit: int) -> None:
+    """Every process that has beaten in the last minute."""
+    out.pages(app.admin.overview().workers, limit, columns.WORKERS)
+
+
+@workers.command()
+@click.argument("identity")
+@with_store
+def quiet(app: App, out: Output, identity: str) -> None:
+    """Have a worker take no more jobs."""
+    app.admin.quiet_worker(identity)
+    out.say(f"Asked {identity} to go quiet.", identity=identity)
+
+
+@workers.command()
+@click.argument("identity")
+@with_store
+def stop(app: App, out: Output, identity: str) -> None:
+    """Have a worker stop, as on TERM."""
+    app.admin.stop_worker(identity)
+    out.say(f"Asked {identity} to stop.", identity=identity)
+
+
+@click.group(cls=Listing)
+def cron() -> None:
+    """List schedules, and remove those that were added at run time."""
+
+
+@cron.command("list")
+@limited
+@with_store
+def list_schedules(app: App, out: Output, limit: int) -> None:
+    """Those of every app in the store."""
+    names = app.admin.job_names()
+    out.pages(app.admin.schedules, limit, columns.SCHEDULES, lambda row: row.masked(names))
+
+
+@cron.command()
+@click.argument("name")
+@click.option("--of", metavar="APP_NAME", help="The app that has it. [default: this one]")
+@with_store
+def remove(app: App, out: Output, name: str, of: str | None) -> None:
+    """Remove a schedule that was added at run time."""
+    if not (app.admin.cron if of is None else app.admin.cron.of(of)).remove(name):
+        raise click.ClickException(f"There is no schedule {name!r}. Name its app with --of.")
+    out.say(f"Removed {name}.", name=name)
+
+
+@click.command()
+@limited
+@with_store
+def batches(app: App, out: Output, limit: int) -> None:
+    """List the batches that are not over."""
+    out.pages(app.admin.batches, limit, columns.BATCHES)
+
+
+@click.command()
+@click.option("-m", "--minutes", type=int, default=60, show_default=True)
+@limited
+@with_store
+def history(app: App, out: Output, minutes: int, limit: int) -> None:
+    """Show each job's runs, failures and run times."""
+    out.pages(partial(app.admin.history.jobs, minutes=minutes), limit, columns.HISTORY)
+
+
+@click.command()
+@with_store
+def doctor(app: App, out: Output) -> None:
+    """Check the store and the fleet. The status is 1 if there is a problem."""
+    findings = app.admin.doctor()
+    if out.as_json:
+        out.json(findings)
+    for finding in () if out.as_json else findings:
+        colour = {"ok": "green", "warning": "yellow", "problem": "red"}[finding.verdict]
+        verdict = click.style(f"{finding.verdict:<8}", fg=colour)
+        click.echo(f"{verdict} {finding.check:<12} {printable(finding.message)}")
+    sys.exit(any(finding.verdict == "problem" for finding in findings))

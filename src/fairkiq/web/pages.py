@@ -1,0 +1,155 @@
+"""What each page shows. None of them changes anything."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from fairkiq.admin.admin import Admin
+from fairkiq.admin.job_info import PLACES, Place
+from fairkiq.admin.overview import TenantOrder
+from fairkiq.admin.selection import Filters, Selection
+from fairkiq.core import checks
+from fairkiq.core.errors import FairkiqError
+from fairkiq.core.history import MINUTE, PULSE
+from fairkiq.web import charts
+
+Query = Mapping[str, str]
+Context = dict[str, Any]
+
+SEARCH_FOR = 0.06  # seconds; the page offers to go on
+RANGES = {"5m": 5, "1h": 60, "8h": 480, "24h": 1440}
+ROWS = 50
+ACTIONS_FOR: dict[Place, tuple[str, ...]] = {
+    "waiting": ("delete",),
+    "running": (),
+    "scheduled": ("run_now", "delete"),
+    "retrying": ("retry", "delete"),
+    "dead": ("retry", "delete"),
+    "held": ("run_now", "delete"),
+}
+
+
+class NotFound(FairkiqError):
+    pass
+
+
+def filters_in(query: Query) -> dict[str, str]:
+    return {name: query[name] for name in Filters.__struct_fields__ if query.get(name)}
+
+
+def selection_in(admin: Admin, query: Query) -> Selection:
+    return admin.jobs(cast(Place, query.get("place", "retrying")), **filters_in(query))
+
+
+def overview(admin: Admin, query: Query) -> Context:
+    now, span = admin.overview(), _range(query, "5m")
+    using = now.tenants(count=8, order="share")
+    return {
+        "totals": now.totals(),
+        "charts": _charts(admin, None, span),
+        "range": span,
+        "using": [tenant for tenant in using if tenant.share or tenant.running],
+        "queues": now.queues(count=8),
+        "failing": admin.jobs("dead").page(count=5).items,
+        "policy": admin.policy_stats(),
+    }
+
+
+def queues(admin: Admin, query: Query) -> Context:
+    return {"queues": admin.queues(query.get("cursor"), ROWS)}
+
+
+def tenants(admin: Admin, query: Query) -> Context:
+    order = cast(TenantOrder, query.get("order", "waiting"))
+    found = admin.tenants(query.get("cursor"), ROWS, order=order, search=query.get("search", ""))
+    return {"tenants": found, "order": order}
+
+
+def tenant(admin: Admin, query: Query) -> Context:
+    [info] = admin.overview().tenants_named([admin.tenant(query.get("id", "")).id])
+    return {"tenant": info, "places": PLACES}
+
+
+def jobs(admin: Admin, query: Query) -> Context:
+    selection, names = selection_in(admin, query), admin.job_names()
+    found = selection.page(query.get("cursor"), ROWS, within=SEARCH_FOR)
+    return {
+        "place": selection.place,
+        "places": PLACES,
+        "totals": admin.totals(),
+        "filters": filters_in(query),
+        "found": found,
+        "jobs": [job.masked(names) for job in found],
+        "rows": ROWS,
+        "actions": ACTIONS_FOR[selection.place],
+    }
+
+
+def job(admin: Admin, query: Query) -> Context:
+    selection = selection_in(admin, {**query, "jid": checks.text("jid", query.get("jid"))})
+    starts = [query["cursor"], None] if query.get("cursor") else [None]
+    found = (info for at in starts for info in selection.page(at, count=1, within=1.0))
+    if (info := next(found, None)) is None:
+        raise NotFound(
+            f"This job is not among those that are {selection.place}. It may have moved on."
+        )
+    names = admin.job_names()
+    shown = info.masked(names)
+    labels = [*names.get(info.job, ()), *[None] * len(shown.args)]
+    positional = [(labels[at] or f"#{at + 1}", value) for at, value in enumerate(shown.args)]
+    arguments = positional + list(shown.kwargs.items())
+    return {"job": shown, "arguments": arguments, "actions": ACTIONS_FOR[info.place]}
+
+
+def confirm(admin: Admin, query: Query) -> Context:
+    selection = selection_in(admin, query)
+    checks.one_of(*ACTIONS_FOR[selection.place])("The action", query.get("action"))
+    found = selection.page(count=1000, within=SEARCH_FOR)
+    return {
+        "place": selection.place,
+        "filters": filters_in(query),
+        "action": query["action"],
+        "found": found,
+    }
+
+
+def workers(admin: Admin, query: Query) -> Context:
+    return {"workers": admin.workers(query.get("cursor"), ROWS)}
+
+
+def history(admin: Admin, query: Query) -> Context:
+    span = _range(query, "1h")
+    if name := query.get("job"):
+        return {"job": name, "range": span, "charts": _charts(admin, name, span)}
+    minutes = 5 if span == "5m" else 60  # the table reads every job's every minute
+    found = admin.history.jobs(query.get("cursor"), ROWS, minutes=minutes)
+    return {"job": None, "range": "5m" if span == "5m" else "1h", "found": found}
+
+
+def cron(admin: Admin, query: Query) -> Context:
+    return {"schedules": admin.schedules(query.get("cursor"), ROWS)}
+
+
+def batches(admin: Admin, query: Query) -> Context:
+    return {"batches": admin.batches(query.get("cursor"), ROWS)}
+
+
+def _range(query: Query, default: str) -> str:
+    return str(checks.one_of(*RANGES)("range", query.get("range", default)))
+
+
+def _charts(admin: Admin, job: str | None, span: str) -> list[charts.Chart]:
+    if span == "5m" and job is None:
+        return charts.of_periods(admin.history.pulse(61), PULSE)
+    minutes = RANGES[span]
+    width = max(1, minutes // 96)
+    periods = admin.history.minutes(job, min(minutes + width, 1440), width)
+    return charts.of_periods(periods, MINUTE * width, with_waits=job is None)
+
+
+PAGES: dict[str, Callable[[Admin, Query], Context]] = {
+    "": overview,
+    **{
+        page.__name__: page
+        for page in (queues, tenants, tenant, jobs, job, confirm, workers, history, cron, batches)
+    },
+}

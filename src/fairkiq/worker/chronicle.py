@@ -1,0 +1,69 @@
+"""Tells the store, every two seconds, what this worker has run and for whom."""
+
+import asyncio
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
+
+from fairkiq.core import history
+from fairkiq.core.errors import StoreError
+from fairkiq.worker.threads import InThread
+
+if TYPE_CHECKING:
+    from fairkiq.app import App
+    from fairkiq.backends.protocol import History
+
+EVERY = 2.0
+UNKNOWN = "(unknown)"  # for every name that this worker has no job for
+
+
+class Chronicle:
+    """Its books are kept on the loop. What an outage keeps from the store is lost."""
+
+    def __init__(self, app: "App", store: "History | None", in_thread: InThread) -> None:
+        self._jobs = app.registry.jobs
+        self._store = store
+        self._in_thread = in_thread
+        self._introduced = False
+        self._open_books()
+
+    def _open_books(self) -> None:
+        self.lengths: dict[str, list[float]] = defaultdict(list)
+        self.failures: Counter[str] = Counter()
+        self.usage: dict[str, float] = defaultdict(float)
+        self.waits: list[float] = []
+
+    async def run(self) -> None:
+        while True:
+            await self.report()
+            await asyncio.sleep(EVERY)
+
+    async def report(self) -> None:
+        books = self.lengths, self.failures, self.usage, self.waits
+        self._open_books()
+        if self._store and (books[0] or not self._introduced):
+            await self._in_thread(self._send, self._store, *books)
+
+    def _send(
+        self,
+        store: "History",
+        lengths: dict[str, list[float]],
+        failures: Counter[str],
+        usage: dict[str, float],
+        waits: list[float],
+    ) -> None:
+        jobs: dict[str, history.Figures] = {}
+        for name, times in lengths.items():
+            counts = {"n": len(times), "f": failures[name], "ms": round(1000 * sum(times))}
+            shown = name if name in self._jobs else UNKNOWN
+            jobs[shown] = history.total([counts, history.bands("r", times), jobs.get(shown, {})])
+        if jobs:
+            jobs[history.ALL] = history.total([*jobs.values(), history.bands("w", waits)])
+        try:
+            if not self._introduced:
+                store.introduce(
+                    {name: job.signature.positional for name, job in self._jobs.items()}
+                )
+                self._introduced = True
+            store.record(jobs, {tenant: 1000 * seconds for tenant, seconds in usage.items()})
+        except StoreError:  # the exchange reports an outage
+            self._introduced = False  # the store may come back empty

@@ -1,0 +1,215 @@
+"""The commands that read and change a store, and the probes."""
+
+import http.client
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import closing, suppress
+
+import pytest
+from click.testing import CliRunner
+from support.server import free_port
+from support.waiting import drain, wait_for
+
+from fairkiq.cli.main import main
+
+HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[bold red]"
+
+
+@pytest.fixture
+def run(store, monkeypatch):
+    monkeypatch.setenv("FAIRKIQ_URL", store.url)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*args, status=0, **options):
+        result = CliRunner().invoke(main, args, catch_exceptions=False, color=True, **options)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in args else result.output
+
+    yield run
+    store.redis.flushall()
+
+
+@pytest.fixture
+async def failed(app, store):
+    @app.job(retry=0)
+    def charge(card_token, note):
+        raise ValueError(f"declined {note}")
+
+    refs = app.enqueue_many(
+        charge.using(tenant=t).bind("hunter2", "x") for t in ("acme", "acme", "globex")
+    )
+    await drain(app, store)
+    return refs
+
+
+def test_tables_for_people_and_json_for_scripts(run, failed):
+    assert re.search(r"Dead +3\n", run("stats"))
+    assert run("stats", "--json")["dead"] == 3
+    table = run("jobs", "dead", "-t", "acme").splitlines()
+    assert (table[0].split(), len(table)) == (["Jid", "Job", "Tenant", "Queue", "When", "Error"], 3)
+    assert "charge('********', 'x')" in table[1] and "ValueError: declined x" in table[1]
+    assert "Showing 2. Use -n for more." in run("jobs", "dead", "-n", "2")
+    [job] = run("jobs", "list", "dead", "--tenant", "globex", "--json", "--reveal")
+    assert (job["jid"], job["args"]) == (failed[2].jid, ["hunter2", "x"])
+    assert "in `charge'" in run("jobs", "show", job["jid"])
+    assert run("history", "--json")[0]["total"]["failures"] == 3
+    assert {row["id"] for row in run("tenants", "--json")} == {"acme", "globex"}
+    assert "3 dead" in run("top") and run("top", "--json")["totals"]["dead"] == 3
+    for command in ("workers", "cron", "batches", "queues"):
+        assert (run(command), run(command, "--json")) == ("None.\n", [])
+
+
+def test_a_bulk_change_needs_a_yes(run, failed, store):
+    retry = ("jobs", "retry", "dead", "-t", "acme")
+    assert run(*retry, "--dry-run") == "Would retry 2 dead jobs.\n"
+    assert "This would retry 2 dead jobs. Add --yes" in run(*retry, status=1)
+    assert "must be a non-empty string" in run(
+        "jobs", "delete", "dead", "--job", "", "-y", status=1
+    )
+    assert store.size("dead") == 3
+    assert run(*retry, "--yes", "--json") == {"count": 2, "changed": 2}
+    assert run("jobs", "priority", "waiting", "--to", "5", "-y") == "Done: 2 of 2.\n"
+    assert run("tenants", "purge", "acme", "-y") == "Deleted 2 jobs.\n"
+    assert run(*retry, "-y") == "There is nothing to do.\n"
+
+
+@pytest.mark.parametrize(("answer", "left"), [(b"n\n", 3), (b"y\n", 0)])
+def test_at_a_terminal_it_asks_and_shows_progress(run, failed, store, answer, left):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "fairkiq", "jobs", "delete", "dead"]
+    with subprocess.Popen(
+        command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(theirs)
+        os.write(ours, answer)
+        screen = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    assert (b"Delete 3 dead jobs? [y/N]" in screen, b"3/3" in screen, store.size("dead")) == (
+        True,
+        not left,
+        left,
+    )
+
+
+def test_pauses_and_settings(run, app):
+    run("tenants", "pause", "acme")
+    run("tenants", "configure", "acme", "--weight", "3", "--rate", "5/s")
+    assert "2 at once, 5/s" in run("tenants", "configure", "acme", "--running", "2")
+    assert "PAUSED; weight 3; 2 at once, 5/s" in run("tenants", "ac")
+    run("tenants", "resume", "acme")
+    assert run("tenants", "configure", "acme", "--reset", "--json")["limit"] is None
+    run("queues", "pause", "mail")
+    assert (run("tenants"), app.admin.queue("mail").status().paused) == ("None.\n", True)
+    app.admin.cron.add("daily", "@daily", app.remote("Job").bind(token="hunter2"))
+    assert run("cron", "--json")[0]["args"] == [{"token": "********"}]
+    run("cron", "remove", "daily")
+    assert "no schedule 'daily'" in run("cron", "remove", "daily", status=1)
+
+
+def test_enqueue_with_the_app_or_with_a_queue(run, store):
+    run(
+        "enqueue",
+        "-a",
+        "support.jobs:app",
+        "quick",
+        "7",
+        "text",
+        '{"a": [1]}',
+        "-t",
+        "acme",
+        "-p",
+        "3",
+    )
+    [job] = store.take_waiting()
+    assert (job["args"], job["tenant_id"], job["fairkiq"]) == (
+        [7, "text", {"a": [1]}],
+        "acme",
+        {"priority": 3},
+    )
+    jid = run("enqueue", "Ruby::Job", "-k", "id=7", "-q", "ruby").strip()
+    assert [(job["jid"], job["args"]) for job in store.take("queue:ruby")] == [(jid, [{"id": 7}])]
+    assert "Did you mean 'quick'?" in run("enqueue", "-a", "support.jobs", "quik", status=1)
+    assert "missing a required argument" in run("enqueue", "-a", "support.jobs", "brief", status=1)
+
+
+def test_export_and_import(run, failed, store):
+    run("jobs", "export", "dead", "-o", "dead.jsonl")
+    assert run("jobs", "import", "dead.jsonl", "--dry-run") == "Would enqueue 3 jobs.\n"
+    with open("dead.jsonl", "rb") as file:
+        lines = file.read()
+    assert "Line 4 is not a job" in run(
+        "jobs", "import", "-", "-y", input=lines + b"oops", status=1
+    )
+    assert run("jobs", "import", "-", "-y", input=lines) == "Enqueued 3.\n"
+    assert {job["jid"] for job in store.take("queue:charge")} == {ref.jid for ref in failed}
+
+
+def test_job_text_cannot_drive_the_terminal(run, app, store):
+    fields = {
+        "jid": HOSTILE,
+        "tenant_id": HOSTILE,
+        "error_class": HOSTILE,
+        "error_backtrace": [HOSTILE],
+    }
+    payload = {"class": HOSTILE, "args": [HOSTILE, {HOSTILE: 1}], "queue": HOSTILE, **fields}
+    store.redis.zadd("dead", {json.dumps(payload): 1})
+    store.redis.lpush(f"queue:{HOSTILE}", json.dumps(payload))
+    store.redis.sadd("queues", HOSTILE)
+    store.redis.sadd("processes", HOSTILE)
+    store.redis.hset(HOSTILE, "info", json.dumps({"tag": HOSTILE, "queues": ["a"]}))
+    app.admin.tenant(HOSTILE).pause()
+    app.admin.cron.add(HOSTILE, "@daily", app.remote(HOSTILE).bind())
+    commands = [
+        ("jobs", "dead"),
+        ("jobs", "waiting"),
+        ("jobs", "show", HOSTILE),
+        ("queues",),
+        ("tenants",),
+    ]
+    commands += [("workers",), ("cron",), ("top",), ("tenants", "resume", HOSTILE)]
+    for command in commands:
+        for output in (run(*command), CliRunner().invoke(main, [*command, "--json"]).output):
+            assert "[bold red]" in output and not re.search("[\x07\x9b\u202e]|\x1b]", output), (
+                command
+            )
+    assert "\x9b" not in run("doctor", status=1)
+
+
+def test_a_missing_store_is_one_line(run, monkeypatch):
+    assert "Cannot reach Redis" in run("stats", "-u", f"redis://127.0.0.1:{free_port()}", status=1)
+    monkeypatch.delenv("FAIRKIQ_URL")
+    assert run("queues", status=1).startswith("Error: No store is configured.")
+
+
+def get(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as web:
+        web.request("GET", path)
+        return web.getresponse().status
+
+
+def test_probes_pass_when_busy_and_tell_an_outage_from_a_wedge(fleet, make_server):
+    server, port = make_server(), free_port()
+    flags = ("-c", "2", "-t", "0", "--probe-port", str(port), "--probe-host", "127.0.0.1")
+    worker = fleet.worker(*flags, lease=1, FAIRKIQ_URL=server.url)
+
+    def probes():
+        return get(port, "/live"), get(port, "/ready")
+
+    server.push("gated", queue="work")
+    fleet.noted("started")
+    wait_for(lambda: probes() == (200, 200))
+    server.stop()
+    wait_for(lambda: probes() == (200, 503))
+    server.start()
+    wait_for(lambda: probes() == (200, 200))
+    server.push("block_loop", 600, queue="work")
+    wait_for(lambda: probes() == (503, 503))
+    assert get(port, "/") == 404
+    worker.kill()
