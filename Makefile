@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench bench-tenants bench-features bench-faktory
+.PHONY: demo test lint check bench bench-tenants bench-features bench-faktory bench-admin
 
 demo: .venv/.installed
 	$(BIN)/fairkiq demo
 
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3
 
 lint: .venv/.installed
 	$(BIN)/ruff check
@@ -26,6 +26,9 @@ bench-tenants: .venv/.installed
 
 bench-features: .venv/.installed
 	$(BIN)/python -m benchmarks.features
+
+bench-admin: .venv/.installed
+	$(BIN)/python -m benchmarks.admin
 
 bench-faktory: .venv/.installed
 	$(BIN)/python -m benchmarks.faktory

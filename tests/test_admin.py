@@ -264,7 +264,7 @@ def test_a_real_sidekiq_and_its_work_are_shown(fleet, admin, store, sidekiq):
         store.push("Slow", {"tenant_id": "acme"}, queue="ruby")
     store.redis.sadd("queues", "ruby")
     ruby = fleet.spawn(
-        "sidekiq", "-r", "./slow.rb", "-q", "ruby", "-c", "1", "-t", "0", REDIS_URL=store.url
+        "sidekiq", "-r", "./slow.rb", "-q", "ruby", "-c", "1", "-t", "1", REDIS_URL=store.url
     )
     [job] = wait_for(lambda: list(admin.jobs("running")))
     [worker], [queue] = admin.workers(), admin.queues()

@@ -1,5 +1,6 @@
 """What each page shows. None of them changes anything."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -71,11 +72,14 @@ def tenant(admin: Admin, query: Query) -> Context:
 
 def jobs(admin: Admin, query: Query) -> Context:
     selection, names = selection_in(admin, query), admin.job_names()
-    found = selection.page(query.get("cursor"), ROWS, within=SEARCH_FOR)
+    deadline, totals = time.monotonic() + SEARCH_FOR, admin.totals()
+    found = selection.page(
+        query.get("cursor"), ROWS, max(SEARCH_FOR / 4, deadline - time.monotonic())
+    )
     return {
         "place": selection.place,
         "places": PLACES,
-        "totals": admin.totals(),
+        "totals": totals,
         "filters": filters_in(query),
         "found": found,
         "jobs": [job.masked(names) for job in found],

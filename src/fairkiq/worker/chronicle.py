@@ -1,4 +1,4 @@
-"""Tells the store, every two seconds, what this worker has run and for whom."""
+"""Tells the store, every few seconds, what this worker has run and for whom."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fairkiq.app import App
     from fairkiq.backends.protocol import History
 
-EVERY = 2.0
+EVERY = history.PULSE / 2  # exactly, or a steady rate would chart as a sawtooth
 UNKNOWN = "(unknown)"  # for every name that this worker has no job for
 
 
@@ -33,9 +33,11 @@ class Chronicle:
         self.waits: list[float] = []
 
     async def run(self) -> None:
+        clock = asyncio.get_running_loop().time
+        started = clock()
         while True:
             await self.report()
-            await asyncio.sleep(EVERY)
+            await asyncio.sleep(EVERY - (clock() - started) % EVERY)
 
     async def report(self) -> None:
         books = self.lengths, self.failures, self.usage, self.waits

@@ -15,7 +15,7 @@ def _notes(*notes: object) -> str:
 
 def _priorities(queue: QueueInfo) -> str:
     levels = list(queue.priorities.items())[:5] if any(queue.priorities) else ()
-    return ", ".join(f"{priority}: {size:,}" for priority, size in levels)
+    return ", ".join(f"{size:,} at {priority}" for priority, size in levels)
 
 
 QUEUES: Columns[QueueInfo] = {
@@ -25,7 +25,7 @@ QUEUES: Columns[QueueInfo] = {
     ">Running": lambda queue: queue.running,
     ">Held": lambda queue: queue.held,
     ">Workers": lambda queue: queue.workers,
-    "By priority": _priorities,
+    "Priorities": _priorities,
     "Notes": lambda queue: _notes(
         queue.paused and "PAUSED",
         queue.unserved and "NO WORKER",

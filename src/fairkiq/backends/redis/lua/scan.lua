@@ -7,7 +7,7 @@
 --   the shelf's place among the names, from 0, and a score and an offset}.
 --include shelves
 
-local MAX_JOBS, MAX_BYTES, SHELF_COST = 1500, 600000, 5
+local MAX_JOBS, MAX_BYTES, SHELF_COST = 1000, 400000, 5
 local request = cjson.decode(ARGV[1])
 local found, seen, work, bytes, step = {}, 0, 0, 0, 8
 local score, offset = request.score, request.offset
