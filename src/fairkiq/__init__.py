@@ -28,6 +28,7 @@ from fairkiq.core.errors import (
 )
 from fairkiq.core.job import Job
 from fairkiq.core.limit import Limit
+from fairkiq.core.resources import Resource
 from fairkiq.core.running import acheckpoint, checkpoint, cursor, progress, stopping
 from fairkiq.core.status import BatchStatus, JobStatus
 from fairkiq.core.uniqueness import Debounce, Unique
@@ -57,6 +58,7 @@ __all__ = [
     "Limit",
     "PolicyRequest",
     "ProcessCrashed",
+    "Resource",
     "Retry",
     "StoreError",
     "StoreFull",

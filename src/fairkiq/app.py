@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
@@ -25,6 +25,7 @@ from fairkiq.core.hooks import Event, Hooks
 from fairkiq.core.middleware import Chain
 from fairkiq.core.options import Duration, JobOptions, check_defaults, job_options
 from fairkiq.core.registry import JobSpec, Registry
+from fairkiq.core.resources import Resource
 from fairkiq.core.routing import Router
 from fairkiq.core.wire import Wire
 from fairkiq.definition import Enqueuer, JobDef
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Policy = Callable[[PolicyRequest], bool | Awaitable[bool]]
 Role = Literal["client", "worker"]
@@ -96,11 +98,12 @@ class App:
         packer = Packer(self, self.wire, self.propagated)
         tracker = Tracker(self.store, self.registry.jobs)
         self.client = Client(packer, self.client_middleware, self._producer, tracker)
+        self.resources: list[Resource[Any]] = []
         self.declared = Declared()
         self.metrics = Metrics(self)
 
         self._defaults = check_defaults(defaults or {})
-        self._discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
+        self.discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
         self._configuration: dict[Role, list[Callable[[], object]]] = {"client": [], "worker": []}
         self._role: Role | None = None
         self._configuring = False
@@ -215,12 +218,27 @@ class App:
                     f"The app already has the tenant policy {self.policy.asker.name}. "
                     "Combine the two in one function."
                 )
-            self.policy = Engine(function, checked, self.store, self.wire, self.registry.jobs)
+            self.policy = Engine(
+                function, checked, self.store, self.wire, self.registry.jobs, self.hooks
+            )
             if checked.at != "run":
                 self.client.policy = self.policy
             return TenantPolicy(self.policy)
 
         return register if function is None else register(function)
+
+    @overload
+    def resource(self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], Iterator[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], Awaitable[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], T], /) -> Resource[T]: ...
+    def resource(self, function: Any, /) -> Resource[Any]:
+        """What `function` returns or yields is opened once for each worker. Jobs `.get()` it."""
+        self.resources.append(resource := Resource[Any](function))
+        return resource
 
     def propagate(self, variable: ContextVar[Any], annotation: Any = Any) -> None:
         """Carry a context variable into jobs and their children.
@@ -258,6 +276,8 @@ class App:
 
     def close(self) -> None:
         """Close this process's connections. The next enqueue opens new ones."""
+        for resource in reversed(self.resources):
+            resource.close()
         self.metrics.meter.stop()
         if self.policy:
             self.policy.close()
@@ -273,7 +293,7 @@ class App:
 
     def import_jobs(self) -> None:
         """Import every module under `jobs`, as a worker does."""
-        self._discovery.import_all()
+        self.discovery.import_all()
 
     def assume(self, role: Role) -> None:
         """Set this process up for a role. An enqueue and a worker do so by themselves."""

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import os
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from fairkiq.core import checks
@@ -15,10 +15,14 @@ class Discovery:
     def __init__(self, packages: Sequence[str] | None, beside: Mapping[str, Any]) -> None:
         """`beside` is the namespace of the module that made the app."""
         self._packages = None if packages is None else checks.each(checks.text)("jobs", packages)
+        self.finders: list[Callable[[], Iterable[str]]] = []
+        """Each names more modules, for a framework that knows where they are."""
         self._parent = beside.get("__package__") or ""
         self._file = beside.get("__file__")
 
     def import_all(self) -> None:
+        for module in (name for find in self.finders for name in find()):
+            _import_tree(module)
         for package in self._default() if self._packages is None else self._packages:
             try:
                 _import_tree(importlib.util.resolve_name(package, self._parent))

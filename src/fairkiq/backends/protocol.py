@@ -173,6 +173,8 @@ class Records(Protocol):
 
     def watch(self, jid: str) -> Record: ...
 
+    def note(self, jid: str, name: str, value: bytes) -> None: ...
+
     def cancel(self, jid: str) -> State:
         """Returns "cancelled", or how it had ended."""
 

@@ -1,5 +1,6 @@
 """What `fairkiq worker` runs with: flags, over a config file, over the defaults."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,7 +46,7 @@ _IN_FILE = {name: check for name, check in {**_OWN, **CHECKS}.items() if name !=
 
 def load(path: Path | None, flags: Mapping[str, Any], **defaults: Any) -> Config:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
-    merged = {**defaults, **_read(path), **given}
+    merged = {**defaults, **_read(path), **_in_environment(), **given}
     own = checks.checked({name: merged.pop(name, None) for name in _OWN}, _OWN, "fairkiq")
     if "app" not in own:
         raise ConfigError(
@@ -56,7 +57,11 @@ def load(path: Path | None, flags: Mapping[str, Any], **defaults: Any) -> Config
 
 
 def named_app() -> str | None:
-    return _read(None).get("app")
+    return {**_read(None), **_in_environment()}.get("app")
+
+
+def _in_environment() -> dict[str, Any]:
+    return {"app": app} if (app := os.environ.get("FAIRKIQ_APP")) else {}
 
 
 def _read(given: Path | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from msgspec import structs
@@ -72,7 +73,9 @@ class Batch:
         """The end of its block does this. Call it yourself if the store was away just then."""
         # A member that fails will run again and open another, so this one is not held against it.
         parent = None if aborted and _is_member_of(self._parent) else self._parent
-        self._store.backend().batches.close(self.id, aborted, parent)
+        self.client.when_committed(
+            partial(self._store.backend().batches.close, self.id, aborted, parent)
+        )
 
     def __enter__(self) -> Self:
         if self._opened:
@@ -103,13 +106,18 @@ class Batch:
         if was_first:
             self.close(aborted=raised)
         elif raised and not _is_member_of(self.id):  # whose own ending will count
-            self._store.backend().batches.abort(self.id)
+            self.client.when_committed(partial(self._store.backend().batches.abort, self.id))
 
     def _open(self, callbacks: Mapping[str, list[Parcel]]) -> None:
         parcels = {event: found[0] for event, found in callbacks.items() if found}
         self._parent = parent = surrounding_batch(self.client)
-        if not self._store.backend().batches.open(self.id, self._description, parent, parcels):
-            raise Denied(f"The surrounding batch {parent} is over.", "batch")
+        batches = self._store.backend().batches
+
+        def open() -> None:
+            if not batches.open(self.id, self._description, parent, parcels):
+                raise Denied(f"The surrounding batch {parent} is over.", "batch")
+
+        self.client.when_committed(open)  # in step with its members
         self._opened = True
 
     def _joining(self) -> "Batch":

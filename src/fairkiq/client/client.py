@@ -1,11 +1,13 @@
 """Enqueues calls. Sync and async differ only in how a shipment is pushed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
+from fairkiq.client.deferral import Deferral, OnCommit, chosen_transaction
 from fairkiq.client.packing import Packer
 from fairkiq.client.refs import Refs
 from fairkiq.client.shipment import Shipment
@@ -34,21 +36,25 @@ class Client:
         self._middleware = middleware
         self._producer = producer
         self.policy: Engine | None = None
+        self.transactions: list[Callable[[], OnCommit | None]] = []
+        """Each finds the transaction that its caller is in, if any."""
         self.sequel: Sequel | None = None
 
     def enqueue(
         self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
     ) -> Refs:
         """With `strict`, a job that is denied raises."""
-        usual, refs = self._producer(), Refs(self.tracker)
+        producer, refs = self._route(instead), Refs(self.tracker)
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
                     shipment.deny(self.policy.screen(shipment.parcels))
                 if shipment.parcels:
-                    shipment.refuse((instead or usual).push(shipment.parcels))
+                    shipment.refuse(producer.push(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+        if type(producer) is Deferral:
+            producer.refs = refs.pinned()
         if self.sequel:
             self.sequel.run_new()
         return refs
@@ -56,18 +62,47 @@ class Client:
     async def aenqueue(
         self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
     ) -> Refs:
-        usual, refs = self._producer(), Refs(self.tracker)
+        producer, refs = self._route(instead), Refs(self.tracker)
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
                     shipment.deny(await self.policy.ascreen(shipment.parcels))
                 if shipment.parcels:
-                    shipment.refuse(await (instead or usual).apush(shipment.parcels))
+                    shipment.refuse(await producer.apush(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+        if type(producer) is Deferral:
+            producer.refs = refs.pinned()
         if self.sequel:
             await self.sequel.arun_new()
         return refs
+
+    def when_committed(self, action: Callable[[], None]) -> None:
+        """Now, outside a transaction."""
+        if on_commit := self._transaction():
+            on_commit(partial(self._after_commit, action))
+        else:
+            action()
+
+    def _after_commit(self, action: Callable[[], None]) -> None:
+        token = chosen_transaction.set(None)
+        try:
+            self.when_committed(action)  # another database's transaction may still be open
+            if self.sequel:
+                self.sequel.run_new()
+        finally:
+            chosen_transaction.reset(token)
+
+    def _transaction(self) -> OnCommit | None:
+        if (chosen := chosen_transaction.get()) or not self.transactions:
+            return chosen
+        return next(filter(None, (find() for find in self.transactions)), None)
+
+    def _route(self, instead: Producer | None) -> Producer:
+        producer = self._producer()  # in any case, since it sets the process up
+        if instead is None and self._transaction():
+            return Deferral(producer, self.when_committed)
+        return instead or producer
 
     def prepare(self, calls: Iterable[Call], strict: bool = False) -> list[Parcel]:
         """All of an enqueue but the push, for jobs that the store will enqueue itself."""

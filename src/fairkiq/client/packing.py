@@ -138,7 +138,16 @@ class Packer:
         payload = self._wire.write(job, args, ours, pin_tenant)
         lane, tied = Lane(job.queue, job.priority, job.tenant), ours.ties is not None
         return Parcel(
-            job.jid, job.name, payload, lane, spec.remote, job.delay, job.at, options, tied
+            job.jid,
+            job.name,
+            payload,
+            lane,
+            spec.remote,
+            job.delay,
+            job.at,
+            options,
+            tied,
+            call.overrides.on_commit,
         )
 
     def _with_extras(self, ours: Ours, call: Call, job: Job, args: msgspec.Raw) -> Ours:

@@ -29,6 +29,11 @@ class Refs(Sequence[JobRef]):
         ref = self._exceptions[index] = JobRef(jid, reason is None, reason, self._tracker)
         return ref
 
+    def pinned(self) -> dict[str, JobRef]:
+        """Keep each as an object, so that it can be changed later."""
+        self._exceptions = dict(enumerate(self))
+        return {ref.jid: ref for ref in self._exceptions.values() if ref.enqueued}
+
     def __len__(self) -> int:
         return self.size
 

@@ -7,6 +7,8 @@ from fairkiq.core.errors import ConfigError
 # For each extra, its modules and the packages that bring them.
 EXTRAS = {
     "datadog": {"datadog": "datadog"},
+    "django": {"django": "django"},
+    "sqlalchemy": {"sqlalchemy": "sqlalchemy"},
     "otel": {"opentelemetry": "opentelemetry-api"},
     "prometheus": {"prometheus_client": "prometheus-client"},
     "web": {"jinja2": "jinja2", "uvicorn": "uvicorn"},

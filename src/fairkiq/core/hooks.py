@@ -1,13 +1,15 @@
 """The functions that an app wants called at moments in a worker's life."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Literal, TypeVar
 
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import suggest
 
 Event = Literal["startup", "quiet", "shutdown", "error", "death"]
+T = TypeVar("T")
 Hook = Callable[..., Any]
 
 _PARAMETERS: dict[Event, tuple[str, ...]] = {
@@ -22,6 +24,16 @@ _PARAMETERS: dict[Event, tuple[str, ...]] = {
 class Hooks:
     def __init__(self) -> None:
         self._hooks: dict[Event, list[Hook]] = {event: [] for event in _PARAMETERS}
+        # For a framework whose resources belong to a thread, such as Django's connections.
+        self.around_threads: list[Callable[[], AbstractContextManager[object]]] = []
+        self.around_async_jobs: list[Hook] = []
+        """Async layers, outside the chain."""
+
+    def on_our_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        with ExitStack() as stack:
+            for scope in self.around_threads:
+                stack.enter_context(scope())
+            return function(*args, **kwargs)
 
     def __getitem__(self, event: Event) -> list[Hook]:
         """The hooks in the order to call them."""

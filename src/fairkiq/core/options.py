@@ -55,6 +55,7 @@ class UsingOptions(TypedDict, total=False):
     retry: int | bool | None
     custom: Mapping[str, Any] | None
     expires: Duration | datetime | None
+    on_commit: bool | None
 
 
 class Options(Struct, frozen=True):
@@ -98,6 +99,7 @@ class Overrides(Struct, frozen=True):
     custom: dict[str, Any] | None = None
     expires: float | None = None
     expires_at: float | None = None
+    on_commit: bool = True
 
 
 NO_OVERRIDES = Overrides()
@@ -187,6 +189,7 @@ _USING: dict[str, checks.Check] = {
     "retry": checks.retry,
     "custom": _custom,
     "expires": _expires,
+    "on_commit": checks.flag,
 }
 
 

@@ -29,6 +29,7 @@ class Parcel(Struct, gc=False):
     at: float | None = None
     options: Options = NO_OPTIONS
     tied: bool = False
+    on_commit: bool = True
 
 
 class Refusal(Struct, gc=False):

@@ -46,6 +46,8 @@ class Record(Struct, frozen=True):
     tenant: str | None = None
     progress: bytes | None = None
     report: bytes | None = None
+    notes: dict[str, bytes] = {}
+    """What an adapter keeps with it."""
 
     def read_report(self) -> Report:
         return msgspec.json.decode(self.report or b"{}", type=Report)

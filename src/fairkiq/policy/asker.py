@@ -11,6 +11,7 @@ from typing import Any
 from fairkiq.core import checks
 from fairkiq.core.context import surrounding_tenant
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.hooks import Hooks
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.request import PolicyRequest
 from fairkiq.policy.threads import PolicyThreads
@@ -27,7 +28,10 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 class Asker:
-    def __init__(self, function: Callable[[PolicyRequest], Any], timeout: float) -> None:
+    def __init__(
+        self, function: Callable[[PolicyRequest], Any], timeout: float, hooks: Hooks
+    ) -> None:
+        self._hooks = hooks
         self._function = function
         self._timeout = timeout
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -61,7 +65,7 @@ class Asker:
             home = loop or self._worker_loops[-1]
             home.call_soon_threadsafe(self._spawn, request, reply, context=context)
         elif loop:
-            call = partial(context.run, self._call, request, reply)
+            call = partial(context.run, self._hooks.on_our_thread, self._call, request, reply)
             self._threads.submit(request.tenant, call, lambda: reply(self.too_slow()))
         else:
             context.run(self._call, request, reply)

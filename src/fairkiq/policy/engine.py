@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import Group
 from fairkiq.core.errors import FairkiqError
+from fairkiq.core.hooks import Hooks
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.wire import Wire
@@ -39,7 +40,9 @@ class Engine:
         store: Store,
         wire: Wire,
         jobs: Mapping[str, JobSpec],
+        hooks: Hooks,
     ) -> None:
+        self._hooks = hooks
         self.function = function
         self.options = options
         self._store = store
@@ -51,7 +54,7 @@ class Engine:
         options = self.options
         self.cache = Cache(options.ttl, options.max_size, options.timeout)
         self.counters = Counters()
-        self.asker = Asker(self.function, options.timeout)
+        self.asker = Asker(self.function, options.timeout, self._hooks)
         self.version = 0
         """Of the latest invalidation that the cache has taken in."""
         self._fresh_until = 0.0

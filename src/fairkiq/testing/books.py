@@ -88,6 +88,9 @@ class Books:
             raise AssertionError(f"Job {jid} is {record.state}. Run it before you wait for it.")
         return record
 
+    def note(self, jid: str, name: str, value: bytes) -> None:
+        self.amend(jid, notes={**self.read(jid).notes, name: value})
+
     def cancel(self, jid: str) -> State:
         if jid in self._records and (parcel := self._withdraw(jid)):
             self.finish(parcel, "cancelled")

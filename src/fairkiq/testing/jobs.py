@@ -12,9 +12,9 @@ from fairkiq.core.tenants import TenantId, some_tenant
 from fairkiq.core.text import suggest
 from fairkiq.definition import Enqueuer
 from fairkiq.testing import matching
-from fairkiq.testing.loops import run_on_a_thread
 from fairkiq.testing.recorder import Entry, Recorder
 from fairkiq.testing.runner import Ran
+from fairkiq.worker.loops import run_on_a_thread
 from fairkiq.worker.threads import InThread
 
 MAX_GENERATIONS = 1000

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 from fairkiq.backends.redis.backend import RedisBackend
 from fairkiq.core.job import Job
-from fairkiq.testing.loops import LoopThread
 from fairkiq.testing.modes import standing_in
+from fairkiq.worker.loops import LoopThread
 
 if TYPE_CHECKING:
     from fairkiq.app import App

@@ -15,8 +15,8 @@ from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.outcome import Outcome, Parcel, Refusal
 from fairkiq.core.status import BatchStatus
 from fairkiq.testing.books import Books, ties_in
-from fairkiq.testing.loops import LoopThread, run_on_a_thread
 from fairkiq.testing.runner import Ran, Runner, generation
+from fairkiq.worker.loops import LoopThread, run_on_a_thread
 from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:

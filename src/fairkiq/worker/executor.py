@@ -33,6 +33,11 @@ class Executor:
         self._propagated = app.propagated
         self._read = app.wire.read
         self.async_layers, self._layers = app.worker_middleware.split()
+        self._around_async_jobs = (*app.hooks.around_async_jobs, *self.async_layers)
+        # With async layers, the hop to the thread sees to this.
+        self._call_here = self._call
+        if app.hooks.around_threads:
+            self._call_here = self._call_in_scopes
 
     def prepare(self, claim: Claim) -> Run:
         """Runs no user code. Raises BadPayload for what is no job."""
@@ -66,17 +71,18 @@ class Executor:
         """A `def` job that has no async layers, all on this thread."""
         began = perf_counter()
         if function := self._set_scene(run):
-            self._call(run, function)
+            self._call_here(run, function)
         run.length = perf_counter() - began
 
     async def arun(self, run: Run, in_thread: InThread) -> None:
         """Any job. `in_thread(f, *args)` takes a `def` job to its thread, with the context."""
         if not (function := self._set_scene(run)):
             return
-        job = run.job
+        job, is_def = run.job, run.spec and not run.spec.is_async
+        async_layers = self.async_layers if is_def else self._around_async_jobs
         try:
-            if not self.async_layers or await run.aenter(self.async_layers, job):
-                if run.spec and not run.spec.is_async:
+            if not async_layers or await run.aenter(async_layers, job):
+                if is_def:
                     await in_thread(self._call, run, function)
                 else:
                     try:
@@ -88,7 +94,7 @@ class Executor:
                         run.leave()
         except BaseException as error:
             run.fail(error)
-        if self.async_layers:
+        if async_layers:
             await run.aleave()
 
     def _set_scene(self, run: Run) -> Callable[..., Any] | None:
@@ -121,6 +127,12 @@ class Executor:
             run.fail(error)
             self._app.metrics.meter.count_false_start(job, error)
             return None
+
+    def _call_in_scopes(self, run: Run, function: Callable[..., Any]) -> None:
+        try:
+            self._app.hooks.on_our_thread(self._call, run, function)
+        except Exception as error:
+            run.fail(error)
 
     def _call(self, run: Run, function: Callable[..., Any]) -> None:
         job = run.job

@@ -9,6 +9,8 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from fairkiq.core.hooks import Hooks
+
 T = TypeVar("T")
 InThread = Callable[..., Awaitable[Any]]
 """`await in_thread(function, *args)` runs `def` code off the loop, with the context."""
@@ -21,7 +23,8 @@ class Threads:
     They are daemons, since a job that is stuck must not keep its process from ending.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[_Task | None] = SimpleQueue()
         self._ended: deque[_Task] = deque()
@@ -50,7 +53,7 @@ class Threads:
 
         def attempt(_: object) -> None:
             try:
-                results.append(function(*args))
+                results.append(self._hooks.on_our_thread(function, *args))
             except BaseException as error:
                 errors.append(error)
 

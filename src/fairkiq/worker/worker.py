@@ -136,7 +136,7 @@ class Worker:
         self._report = report
         async with AsyncExitStack() as stack:
             stack.enter_context(self._app.metrics.serving(self._terms.queues))
-            self._threads = Threads()
+            self._threads = Threads(self._app.hooks)
             stack.callback(self._threads.close)
             self._reviewer = reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
             self.switchboard = Switchboard(self.wake, partial(self._backend.require, "checkpoint"))
@@ -155,6 +155,8 @@ class Worker:
             await consumer.open()
             if self._app.policy:
                 await stack.enter_async_context(policy_at_work(self._app.policy))
+            for resource in self._app.resources:
+                await resource.open(stack, self._threads.call)
             for hook in self._app.hooks["startup"]:
                 if inspect.isawaitable(result := hook()):
                     await result

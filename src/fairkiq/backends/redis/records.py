@@ -27,6 +27,9 @@ class RedisRecords:
         request = self._scripts.watch.request(jid=escape(jid), mailbox=self._mailbox.name)
         return _record(self._run(request))
 
+    def note(self, jid: str, name: str, value: bytes) -> None:
+        self._run(self._scripts.note(escape(jid), f"+{name}", value))
+
     def cancel(self, jid: str) -> State:
         more = [0]
         while more:
@@ -38,4 +41,5 @@ def _record(reply: list[bytes]) -> Record:
     fields: dict[bytes, Any] = dict(zip(reply[::2], reply[1::2], strict=True))
     state = b"cancelled" if fields.get(b"cancel") == b"before" else fields.get(b"state", b"unknown")
     tenant = unescape(fields.get(b"tenant", b"").decode()) or None
-    return Record(state.decode(), tenant, fields.get(b"progress"), fields.get(b"report"))  # type: ignore[arg-type]
+    notes = {name[1:].decode(): value for name, value in fields.items() if name[:1] == b"+"}
+    return Record(state.decode(), tenant, fields.get(b"progress"), fields.get(b"report"), notes)  # type: ignore[arg-type]

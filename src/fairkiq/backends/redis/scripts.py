@@ -72,6 +72,7 @@ class Scripts:
         self.history = Script("history", keys)
         self.history_read = Script("history_read", keys)
         self.cancel = Script("cancel", keys)
+        self.note = Script("note", keys)
         self.watch = Script("watch", keys)
         self.batch_open = Script("batch_open", keys)
         self.batch_close = Script("batch_close", keys)

@@ -30,9 +30,7 @@ class LoopThread:
         with self._lock:
             if self._thread is None:
                 self._loop, self._stop = asyncio.new_event_loop(), asyncio.Event()
-                self._thread = threading.Thread(
-                    target=self._run, name="fairkiq-testing", daemon=True
-                )
+                self._thread = threading.Thread(target=self._run, name="fairkiq-loop", daemon=True)
                 self._thread.start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
@@ -71,7 +69,7 @@ async def run_on_a_thread(function: Callable[..., T], *args: Any) -> T:
     """A thread for each call, since jobs that run inline wait for each other."""
     done: Future[T] = Future()
     call = partial(copy_context().run, function, *args)
-    threading.Thread(target=_fulfil, args=(done, call), name="fairkiq-testing", daemon=True).start()
+    threading.Thread(target=_fulfil, args=(done, call), name="fairkiq-loop", daemon=True).start()
     return await asyncio.wrap_future(done)
 
 

@@ -1,0 +1,57 @@
+"""Enqueues that wait for a database transaction to commit."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+
+from fairkiq.backends.protocol import Producer
+from fairkiq.client.ref import JobRef
+from fairkiq.core.outcome import Parcel, Refusal
+
+log = logging.getLogger("fairkiq")
+
+OnCommit = Callable[[Callable[[], None]], None]
+"""Keeps an action until its transaction commits, and drops it at a rollback."""
+
+chosen_transaction: ContextVar[OnCommit | None] = ContextVar("fairkiq.transaction", default=None)
+
+
+class Deferral:
+    """Stands in for the producer. All but the push has happened when its `push` returns."""
+
+    def __init__(self, producer: Producer, later: Callable[[Callable[[], None]], None]) -> None:
+        self._producer = producer
+        self._later = later
+        self.refs: dict[str, JobRef] = {}
+        """By jid, for what the store will say of each."""
+
+    def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        at_once = self._defer(parcels)
+        return self._producer.push(at_once) if at_once else []
+
+    async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        at_once = self._defer(parcels)
+        return await self._producer.apush(at_once) if at_once else []
+
+    def _defer(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+        if waiting := [parcel for parcel in parcels if parcel.on_commit]:
+            self._later(partial(self._commit, waiting))
+        return [parcel for parcel in parcels if not parcel.on_commit]
+
+    def _commit(self, parcels: list[Parcel]) -> None:
+        try:
+            refusals = self._producer.push(parcels)
+        except Exception as error:
+            error.add_note(
+                f"The transaction has committed, and {len(parcels):,} jobs were to follow."
+            )
+            raise
+        for refusal in refusals:
+            parcel = refusal.parcel
+            if ref := self.refs.get(parcel.jid):
+                ref.jid, ref.enqueued, ref.reason = refusal.jid, False, refusal.reason
+            if refusal.reason != "duplicate":
+                log.warning(
+                    "%s %s was refused at the commit: %s.", parcel.name, parcel.jid, refusal.reason
+                )

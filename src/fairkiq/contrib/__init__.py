@@ -1,0 +1,1 @@
+"""Adapters for frameworks. Each needs its framework, and none is loaded unless you import it."""

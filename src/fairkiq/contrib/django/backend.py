@@ -1,0 +1,209 @@
+"""A backend for Django 6's `django.tasks`. Each task is a tracked job, named by its module path."""
+
+import inspect
+import os
+import socket
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from asgiref.sync import sync_to_async
+from django.tasks import TaskContext, TaskResult, TaskResultStatus
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.base import TaskError
+from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued, task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+from msgspec import Struct
+
+from fairkiq.contrib.django.conf import configured_app
+from fairkiq.core.context import current_job
+from fairkiq.core.errors import Denied, Interrupted
+from fairkiq.core.registry import QueueSpec, snake_case
+from fairkiq.core.status import Record
+from fairkiq.core.text import encodable
+
+# Django's tasks are not retried. One that fails waits in the dead set.
+DEFAULTS = {"retry": 0, "track": 86_400}
+STATUSES = {
+    **dict.fromkeys(("scheduled", "waiting", "held", "retrying"), TaskResultStatus.READY),
+    "running": TaskResultStatus.RUNNING,
+    "done": TaskResultStatus.SUCCESSFUL,
+}
+
+_tasks: dict[str, tuple[Any, Any]] = {}
+"""By module path: the task as it was defined, and its job. Backends are made for each thread."""
+
+
+class Request(Struct):
+    """What was enqueued. The job's record keeps it as a note."""
+
+    task: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    priority: int
+    queue_name: str
+    run_after: datetime | None
+    enqueued_at: datetime
+
+
+class Attempts(Struct):
+    """The record's other note."""
+
+    worker_ids: list[str] = []
+    errors: list[tuple[str, str]] = []
+    started_at: datetime | None = None
+    last_attempted_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class Backend(BaseTaskBackend):  # type: ignore[misc]
+    """Its OPTIONS are job options."""
+
+    supports_defer = supports_async_task = supports_get_result = supports_priority = True
+
+    def validate_task(self, task: Any) -> None:
+        """Django calls it as a task is defined, which is when a worker learns of it."""
+        super().validate_task(task)
+        if task.module_path in _tasks:
+            return
+        app = configured_app()
+        options = {**DEFAULTS, **self.options, "name": task.module_path}
+        _tasks[task.module_path] = (
+            task,
+            app.job(**options, queue=self._queue(task.queue_name))(self._job_of(task)),
+        )
+        for name in self.queues:
+            app.registry.queues.setdefault(self._queue(name), QueueSpec())
+
+    def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        self.validate_task(task)
+        app, when = configured_app(), task.run_after
+        details = (int(task.priority), task.queue_name, when, timezone.now())
+        request = Request(task.module_path, normalize_json(args), normalize_json(kwargs), *details)
+        job = _tasks[task.module_path][1].using(
+            priority=request.priority,
+            queue=self._queue(task.queue_name),
+            at=when and when.timestamp(),
+        )
+        ref = job.enqueue(*request.args, **request.kwargs)
+        if ref.reason == "stopped":
+            raise Denied(f"Client middleware stopped {task.module_path}.", ref.reason)
+        result = self._result(ref.jid, Record("waiting"), request, Attempts())
+
+        def announce() -> None:
+            if ref.enqueued:
+                app.store.backend().records.note(ref.jid, "request", msgspec.json.encode(request))
+                task_enqueued.send(type(self), task_result=result)
+
+        app.client.when_committed(announce)
+        return result
+
+    def get_result(self, result_id: str) -> Any:
+        app = configured_app()
+        record = app.store.backend().records.read(result_id)
+        if (note := record.notes.get("request")) is None:
+            raise TaskResultDoesNotExist(result_id)
+        request = msgspec.json.decode(note, type=Request)
+        if request.task not in _tasks:
+            app.import_jobs()  # and nothing that the store merely names
+        if request.task not in _tasks:
+            raise TaskResultDoesNotExist(result_id)
+        return self._result(result_id, record, request, _attempts_in(record))
+
+    def _job_of(self, task: Any) -> Any:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with self._attempt(task, args, kwargs) as (context, returned):
+                returned.append(normalize_json(task.func(*context, *args, **kwargs)))
+            return returned[0]
+
+        async def arun(*args: Any, **kwargs: Any) -> Any:
+            attempt = self._attempt(task, args, kwargs)  # its signals' receivers may use the ORM
+            context, returned = await sync_to_async(attempt.__enter__)()
+            try:
+                returned.append(normalize_json(await task.func(*context, *args, **kwargs)))
+            except BaseException as error:
+                await sync_to_async(attempt.__exit__)(type(error), error, error.__traceback__)
+                raise
+            await sync_to_async(attempt.__exit__)(None, None, None)
+            return returned[0]
+
+        job = arun if inspect.iscoroutinefunction(task.func) else run
+        # Its own parameters, to check calls and find the tenant; untyped, as Django's JSON is.
+        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        job.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])  # type: ignore[union-attr]
+        return job
+
+    @contextmanager
+    def _attempt(self, task: Any, args: Any, kwargs: Any) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Gives the context argument, if the task takes one, and a list for its return value."""
+        job, records, now = current_job(), configured_app().store.backend().records, timezone.now()
+        assert job
+        record = records.read(job.jid)
+        request = Request(
+            task.module_path, list(args), kwargs, task.priority, task.queue_name, None, now
+        )
+        if note := record.notes.get("request"):  # a quick worker can be ahead of it
+            request = msgspec.json.decode(note, type=Request)
+        attempts, returned = _attempts_in(record), list[Any]()
+        attempts.worker_ids.append(f"{socket.gethostname()}:{os.getpid()}")
+        attempts.started_at, attempts.last_attempted_at = attempts.started_at or now, now
+
+        def tell(signal: Any, state: Any) -> Any:
+            records.note(job.jid, "attempts", msgspec.json.encode(attempts))
+            result = self._result(job.jid, Record(state), request, attempts)
+            object.__setattr__(result, "_return_value", returned[0] if returned else None)
+            signal.send(type(self), task_result=result)
+            return result
+
+        attempts.finished_at = None
+        started = tell(task_started, "running")
+        try:
+            yield [TaskContext(task_result=started)] * task.takes_context, returned
+        except Interrupted:
+            raise
+        except BaseException as error:
+            kind, text = type(error), encodable("".join(traceback.format_exception(error)))
+            attempts.errors.append((f"{kind.__module__}.{kind.__qualname__}", text))
+            attempts.finished_at = timezone.now()
+            tell(task_finished, "failed")
+            raise
+        attempts.finished_at = timezone.now()
+        tell(task_finished, "done")
+
+    def _result(self, jid: str, record: Record, request: Request, attempts: Attempts) -> Any:
+        choices = {name: getattr(request, name) for name in ("priority", "queue_name", "run_after")}
+        result = TaskResult(
+            task=replace(_tasks[request.task][0], backend=self.alias, **choices),
+            id=jid,
+            status=STATUSES.get(record.state, TaskResultStatus.FAILED),
+            enqueued_at=request.enqueued_at,
+            started_at=attempts.started_at,
+            last_attempted_at=attempts.last_attempted_at,
+            finished_at=attempts.finished_at if record.status().ended else None,
+            args=request.args,
+            kwargs=request.kwargs,
+            backend=self.alias,
+            errors=[
+                TaskError(exception_class_path=path, traceback=text)
+                for path, text in attempts.errors
+            ],
+            worker_ids=list(attempts.worker_ids),
+        )
+        # As Django's own backends do: the result is frozen, and takes no such argument.
+        value = msgspec.json.decode(record.read_report().result or b"null")
+        object.__setattr__(result, "_return_value", value)
+        return result
+
+    def _queue(self, name: str) -> str:
+        app_name = configured_app().name
+        return f"{snake_case(app_name)}-{name}" if app_name else name
+
+
+def _attempts_in(record: Record) -> Attempts:
+    return msgspec.json.decode(record.notes.get("attempts", b"{}"), type=Attempts)
