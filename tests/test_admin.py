@@ -409,3 +409,39 @@ def test_the_doctor_finds_what_loses_or_strands_jobs(make_app, make_server):
     ]
     server = make_server("--appendonly", "yes")
     assert {finding.verdict for finding in make_app(url=server.url).admin.doctor()} == {"ok"}
+
+
+def test_a_bulk_change_leaves_the_jobs_that_come_meanwhile(app, admin, work):
+    later = work.using(delay=3600)
+    app.enqueue_many(later.bind(n) for n in range(400))
+    assert admin.jobs("scheduled").run_now(lambda count: later.enqueue(-1)) == 400
+    assert numbers(admin.jobs("waiting")) == list(range(400))
+
+
+def test_a_bulk_change_misses_none_when_others_remove_jobs_of_the_same_time(admin, store):
+    jobs = [{"class": "J", "args": [n], "tenant_id": "ab"[n % 2]} for n in range(1000)]
+    store.redis.zadd("schedule", dict.fromkeys(map(json.dumps, jobs), 4e9))
+    other = admin.jobs("scheduled", tenant="a")
+    assert admin.jobs("scheduled", tenant="b").delete(lambda count: other.delete()) == 500
+
+
+def test_a_jid_selects_each_copy(admin, store):
+    for n in range(1200):
+        store.push("J", n, jid="twin" if n in (0, 1199) else str(n))
+    assert admin.jobs("waiting", jid="twin").delete() == 2
+
+
+def test_secrets_are_masked_by_any_spelling_and_in_any_position(app, admin, store):
+    @app.job
+    def revoke(user, *tokens, **more): ...
+
+    headers = [["Authorization", "x"], ["Accept", "json"]]
+    revoke.enqueue("ada", "x", "x", adminPass="x", headers=headers, passenger="bo")
+    store.push("Ruby", 1, "x", encrypt=True, cattr=[[1, 2]])
+    ours, rubys = (job.masked(app.admin.job_names()) for job in admin.jobs("waiting"))
+    assert (ours.args, rubys.args) == (["ada", MASK, MASK], [1, MASK])
+    assert ours.kwargs == {
+        "adminPass": MASK,
+        "headers": [["Authorization", MASK], ["Accept", "json"]],
+        "passenger": "bo",
+    }

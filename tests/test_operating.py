@@ -213,3 +213,23 @@ def test_probes_pass_when_busy_and_tell_an_outage_from_a_wedge(fleet, make_serve
     wait_for(lambda: probes() == (503, 503))
     assert get(port, "/") == 404
     worker.kill()
+
+
+def test_only_the_jobs_that_were_counted_are_deleted(run, store, monkeypatch):
+    def agree_late(*details):
+        store.push("Late")
+        return True
+
+    store.push("Early")
+    monkeypatch.setattr("fairkiq.cli.operate.common.Output.agreed", agree_late)
+    assert "1 of 1" in run("jobs", "delete", "waiting")
+    assert [job["class"] for job in store.take("queue:default")] == ["Late"]
+
+
+def test_an_export_says_what_it_leaves_out_and_a_failed_one_spoils_no_file(run, store, tmp_path):
+    store.push("Sound")
+    store.redis.lpush("queue:default", "null")
+    assert "1 payloads" in run("jobs", "export", "waiting", "-o", "backup", status=1)
+    nowhere = f"redis://127.0.0.1:{free_port()}"
+    run("jobs", "export", "waiting", "-o", "backup", "-u", nowhere, status=1)
+    assert json.loads((tmp_path / "backup").read_text())["class"] == "Sound"

@@ -102,7 +102,7 @@ def test_sidekiqs_api_sees_and_signals_our_processes(ruby, fleet, store):
         [%w[pid tag concurrency busy queues rss beat].map { |name| process[name] },
          work.values_at("queue", "payload", "run_at")]
     """)
-    assert process[:5] == [pid, "billing", 3, 1, ["work", "python"]]
+    assert process[:5] == [pid, "billing", 3, 1, ["work", "hang", "python"]]
     assert process[5] > 10_000
     assert [process[6], run_at] == pytest.approx([time.time()] * 2, abs=60)
     assert (queue, payload["jid"], payload["args"]) == ("work", ref.jid, [2**64])

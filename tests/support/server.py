@@ -61,6 +61,7 @@ class Server:
     def push(self, name, *args, queue="default", **fields):
         """As Ruby would."""
         payload = {"class": name, "args": args, "queue": queue, "jid": "0" * 24, "retry": True}
+        self.redis.sadd("queues", queue)
         self.redis.lpush(f"queue:{queue}", json.dumps(payload | fields))
 
     def size(self, key):

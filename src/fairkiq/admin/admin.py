@@ -103,7 +103,7 @@ class Admin:
 
     def job_names(self) -> dict[str, Sequence[str]]:
         """The jobs that this code or any worker has had, with their positional parameters."""
-        own = {name: job.signature.positional for name, job in self._app.registry.jobs.items()}
+        own = {name: job.signature.labels for name, job in self._app.registry.jobs.items()}
         return {**self._store.backend().history.parameters(), **own}
 
     def export_jobs(self, jobs: Iterable[JobInfo]) -> Iterator[bytes]:

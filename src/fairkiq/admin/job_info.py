@@ -51,6 +51,11 @@ class JobInfo(Struct, frozen=True):
     payload: bytes = b""
     """As it is stored. Nothing in it is masked."""
 
+    @property
+    def mark(self) -> int:
+        """It changes with the payload, and so when the job has run."""
+        return int.from_bytes(hashlib.blake2b(self.payload, digest_size=8).digest())
+
     def backtrace(self) -> list[str]:
         """Innermost first."""
         try:
@@ -67,7 +72,7 @@ class JobInfo(Struct, frozen=True):
 
     def masked(self, parameters: Mapping[str, Sequence[str]]) -> "JobInfo":
         args = masked_args(self.args, parameters.get(self.job, ()))
-        if args and b'"encrypt":true' in self.payload:  # Sidekiq Enterprise's last argument
+        if args and Fields(self.payload).get("encrypt"):  # Sidekiq Enterprise's last argument
             args[-1] = MASK
         return structs.replace(
             self, args=args, kwargs=masked(self.kwargs), custom=masked(self.custom)

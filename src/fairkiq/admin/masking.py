@@ -1,26 +1,37 @@
 """Keeps what looks like a secret off the screen."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 MASK = "********"
-_is_secret = re.compile(
+_SECRET = re.compile(
     r"passw|passphrase|passcode|secret|token|credential|authoriz|cookie|session|signature|bearer"
-    r"|(api|private|access|signing|encryption|license)[_-]?key|card[_-]?n"
+    r"|(api|private|access|signing|encryption|license)[ _-]?key|card[ _-]?n"
     r"|(?<![a-z])(pass|pwd|pin|otp|jwt|ssn|cv[cv]|auth|dsn)(?![a-z])",
     re.IGNORECASE,
-).search
+)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def masked(value: Any, name: str = "", depth: int = 0) -> Any:
-    if _is_secret(name) or depth > 100:
+    if _SECRET.search(name) or _SECRET.search(_HUMP.sub("_", name)) or depth > 100:
         return MASK
     if isinstance(value, dict):
-        return {key: masked(item, key, depth + 1) for key, item in value.items()}
-    return [masked(item, "", depth + 1) for item in value] if isinstance(value, list) else value
+        return {key: masked(item, str(key), depth + 1) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    if len(value) == 2 and isinstance(value[0], str):  # as in a list of headers
+        return [value[0], masked(value[1], value[0], depth + 1)]
+    return [masked(item, "", depth + 1) for item in value]
 
 
-def masked_args(args: Sequence[Any], names: Sequence[str]) -> list[Any]:
-    """`names` are the job's positional parameters, as far as they are known."""
-    return [masked(value, names[at] if at < len(names) else "") for at, value in enumerate(args)]
+def masked_args(args: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
+    return list(map(masked, args, names_of(parameters)))
+
+
+def names_of(parameters: Sequence[str]) -> Iterator[str]:
+    """For each position, without end. `parameters` may end with one like `*rest`."""
+    yield from parameters
+    yield from repeat(parameters[-1] if parameters and parameters[-1].startswith("*") else "")

@@ -153,6 +153,12 @@ class Overview:
         rules = self._inspection.rules_of((None, name) for name in names)
         return page_at(where, list(map(info, names, rules)), len(every))
 
+    def has_queue(self, name: str) -> bool:
+        served = [process.info.queues for process in self._processes if process.info]
+        return name in self._inspection.plain_queues().union(
+            self._survey.queues, self._registry.queues, *served
+        )
+
     def tenants(
         self,
         cursor: str | None = None,

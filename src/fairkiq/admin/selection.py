@@ -4,8 +4,10 @@ import base64
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from fairkiq.backends.redis.inspection.shelves import Spot, Stored
 
 AT_ONCE = 150
-MAX_PASSES = 3
+_is_score = re.compile(r"-?(inf|[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,2})?)").fullmatch
 APPLIES_TO = {
     "delete": ("waiting", "scheduled", "retrying", "dead", "held"),
     "retry": ("retrying", "dead"),
@@ -48,29 +50,47 @@ class Filters(Struct, frozen=True):
         exact = ("tenant", "job", "queue", "jid")
         if any(getattr(self, name) not in (None, getattr(info, name)) for name in exact):
             return False
-        error = f"{info.error_class}: {info.error_message}" if info.error_class else ""
-        return (self.error or "").casefold() in error.casefold()
+        error = ": ".join(filter(None, (info.error_class, info.error_message)))
+        return (self.error or "").lower() in error.lower()
 
     def words(self, tenant_is_in_payload: bool) -> list[str]:
         """What the text of every match holds, however its JSON is escaped."""
-        if self.job == UNREADABLE or (self.jid or "").startswith("#") or self.error == "BadPayload":
+        if self.job == UNREADABLE or (self.jid or "").startswith("#") or self._seeks_unreadable:
             return []
         values = (self.job, self.error, self.jid, self.tenant if tenant_is_in_payload else None)
         runs = [re.findall(r"[a-z0-9_-]+", value.lower()) for value in values if value]
         return [max(found, key=len) for found in runs if found]
+
+    @property
+    def _seeks_unreadable(self) -> bool:
+        return (self.error or "").lower().startswith("badpayload")
 
 
 class Selection:
     """Jobs move while you look. On a queue that is being worked, pause it to see every one."""
 
     def __init__(
-        self, inspection: "Inspection", reader: Reader, place: Place, filters: Filters
+        self,
+        inspection: "Inspection",
+        reader: Reader,
+        place: Place,
+        filters: Filters,
+        marks: Counter[int] | None = None,
     ) -> None:
         self._inspection = inspection
         self._shelves = inspection.shelves
         self._reader = reader
         self.place = place
         self.filters = filters
+        self._marks = marks
+
+    def snapshot(self, most: int | None = None) -> "Selection":
+        """The jobs that match now, and none that come later."""
+        return self.only(job.mark for job in islice(self, most))
+
+    def only(self, marks: Iterable[int]) -> "Selection":
+        """Those of these jobs that are still as they were; see `JobInfo.mark`."""
+        return Selection(self._inspection, self._reader, self.place, self.filters, Counter(marks))
 
     def page(
         self, cursor: str | None = None, count: int = COUNT, within: float = math.inf
@@ -99,7 +119,8 @@ class Selection:
         return next(iter(self.page(cursor, count=1)), None)
 
     def count(self) -> int:
-        return sum(1 for _ in self)
+        """For a snapshot, how many there were."""
+        return sum(1 for _ in self) if self._marks is None else self._marks.total()
 
     def delete(self, progress: Progress | None = None, near: str | None = None) -> int:
         """Each of these returns how many jobs it changed. A deleted job counts as cancelled.
@@ -117,11 +138,8 @@ class Selection:
     def run_now(self, progress: Progress | None = None, near: str | None = None) -> int:
         """Enqueue them ahead of their time. The policy is asked again about held ones."""
         self.check("run_now")
-        started = time.time()
 
         def enqueued(stored: "Stored", info: JobInfo) -> Parcel | None:
-            if info.failed_at and started < info.failed_at.timestamp() <= time.time():
-                return None  # it has been retried by this very call, and has failed again
             fields = Fields(info.payload)
             changes: dict[str, Any] = {"enqueued_at": time.time()}
             if self.place in ("retrying", "dead") and info.attempt > 1:
@@ -149,24 +167,21 @@ class Selection:
         return self._change(reranked, progress, near)
 
     def _change(self, remake: Remake | None, progress: Progress | None, near: str | None) -> int:
-        # In a list, workers pull jobs past the search, so it goes round again.
-        starts: list[str | None] = [None] * (MAX_PASSES if self.place == "waiting" else 1)
-        if self.filters.jid and near:
-            starts.insert(0, near)
         changed = 0
         try:
-            for start in starts:
+            if near and self.filters.jid and (changed := next(self._pass(remake, near))):
+                return changed
+            # Or a job that has run and come back, or a flood, would be acted on without end.
+            chosen = self.snapshot() if self._marks is None else self
+            wanted, before = chosen.count(), -1
+            while before < changed < wanted:  # others may move jobs past the search
                 before = changed
-                for count in self._pass(remake, start):
+                for count in chosen._pass(remake, None):
                     changed += count
                     if progress:
                         progress(changed)
-                    if changed and self.filters.jid:
-                        return changed
-                    if start:
-                        break  # it has moved
-                if changed == before and not start:
-                    break
+                    if changed >= wanted:
+                        break
             return changed
         finally:
             if changed and self.place in ("waiting", "held"):
@@ -206,7 +221,7 @@ class Selection:
             )
             if stored.spot.kind == "inbox":
                 info = structs.replace(info, queue=stored.spot.name)
-            if filters.accept(info):
+            if filters.accept(info) and (self._marks is None or info.mark in self._marks):
                 found.append((stored, info))
         return found, stretch.next
 
@@ -236,7 +251,7 @@ class Selection:
             return start
         with suppress(ValueError):
             spot = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=type(start))
-            is_sound = 0 <= spot.offset < 2**40 and not math.isnan(float(spot.score or 0))
+            is_sound = 0 <= spot.offset < 2**40 and _is_score(spot.score or "0")
             if is_sound and self._shelves.is_in(self.place, spot):
                 return spot
         return checks.refuse("cursor", cursor, "one that this listing has given")

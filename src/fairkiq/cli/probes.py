@@ -19,12 +19,15 @@ def probes(supervisor: Supervisor, host: str, port: int) -> Iterator[None]:
         timeout = 5
 
         def do_GET(self) -> None:
-            check = checks.get(self.path)
+            check = checks.get(self.path.partition("?")[0])
             problem = check() if check else "Ask for /live or /ready."
             self.send_response(404 if check is None else 503 if problem else 200)
             self.send_header("Content-Type", "text/plain")
             self.end_headers()
-            self.wfile.write(f"{problem or 'OK'}\n".encode())
+            if self.command == "GET":
+                self.wfile.write(f"{problem or 'OK'}\n".encode())
+
+        do_HEAD = do_GET
 
         def log_message(self, *args: object) -> None:
             pass

@@ -34,6 +34,7 @@ class Signature:
         self._keywords = named(Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         self._more_args = "".join(named(Parameter.VAR_POSITIONAL))
         self._more_kwargs = "".join(named(Parameter.VAR_KEYWORD))
+        self.labels = self.positional + [f"*{name}" for name in named(Parameter.VAR_POSITIONAL)]
         self._only_keywords = bool(parameters) and not (self.positional or self._more_args)
         # Binding is slow, and a job is called in only a few shapes.
         self._codecs_for = lru_cache(maxsize=64)(self._bind)

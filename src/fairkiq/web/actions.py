@@ -1,5 +1,6 @@
 """What each form does. Each returns what to tell the operator."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from fairkiq.web.pages import selection_in
 
 T = TypeVar("T")
 WORK_FOR = 15.0  # seconds; longer than that, and a proxy may give up on the request
+MOST = 100_000  # jobs that one request takes on
 DONE = {
     "retry": "Retried",
     "run_now": "Enqueued",
@@ -65,7 +67,12 @@ def jobs(admin: Admin, form: Form) -> str:
 
     try:
         if form.get("all"):
-            count = run(selection_in(admin, query))
+            selection = selection_in(admin, query)
+            if "counted" in form.fields:  # what the operator agreed to
+                marks = form.exact("counted").get("marks", "")
+                count = run(selection.only(map(int, re.findall(r"[0-9]{1,20}", marks))))
+            elif (count := run(selection.snapshot(MOST))) == MOST:
+                raise _OutOfTime(0)
         elif not (ticked := form.fields.get("pick")):
             return "!Tick some jobs first."
         else:

@@ -62,9 +62,7 @@ class Chronicle:
             jobs[history.ALL] = history.total([*jobs.values(), history.bands("w", waits)])
         try:
             if not self._introduced:
-                store.introduce(
-                    {name: job.signature.positional for name, job in self._jobs.items()}
-                )
+                store.introduce({name: job.signature.labels for name, job in self._jobs.items()})
                 self._introduced = True
             store.record(jobs, {tenant: 1000 * seconds for tenant, seconds in usage.items()})
         except StoreError:  # the exchange reports an outage

@@ -50,8 +50,11 @@ def list_queues(app: App, out: Output, limit: int) -> None:
 @with_store
 def pause_queue(app: App, out: Output, name: str) -> None:
     """Start no more of a queue's jobs."""
+    is_new = not app.admin.overview().has_queue(name)
     app.admin.queue(name).pause()
-    out.say(f"Paused {name}.", queue=name, paused=True)
+    out.say(
+        f"Paused {name}.{' No such queue has been seen yet.' * is_new}", queue=name, paused=True
+    )
 
 
 @queues.command("resume")
@@ -86,8 +89,10 @@ def list_tenants(app: App, out: Output, search: str, by: TenantOrder, limit: int
 @with_store
 def pause_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
     """Start no more of a tenant's jobs."""
+    [before] = app.admin.overview().tenants_named([app.admin.tenant(tenant).id])
     app.admin.tenant(tenant).pause(queue=queue)
-    out.say(f"Paused {tenant}.", tenant=tenant, paused=True)
+    is_idle = not (before.waiting or before.held or before.running)
+    out.say(f"Paused {tenant}.{' It has no jobs just now.' * is_idle}", tenant=tenant, paused=True)
 
 
 @tenants.command("resume")
@@ -132,7 +137,7 @@ def configure(
 def purge(app: App, out: Output, tenant: str, queue: str | None, dry_run: bool, yes: bool) -> None:
     """Delete a tenant's waiting, held, scheduled and retrying jobs."""
     places: tuple[Place, ...] = ("scheduled", "retrying", "held", "waiting")
-    selections = [app.admin.jobs(place, tenant=tenant, queue=queue) for place in places]
+    selections = [app.admin.jobs(place, tenant=tenant, queue=queue).snapshot() for place in places]
     count = sum(selection.count() for selection in selections)
     if out.agreed(f"delete {{}} jobs of {tenant}", count, dry_run, yes):
         deleted = 0

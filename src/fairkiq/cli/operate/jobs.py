@@ -5,15 +5,15 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, BinaryIO
 
 import click
 import msgspec
 from msgspec import structs
 
-from fairkiq.admin.job_info import PLACES, JobInfo, Place
+from fairkiq.admin.job_info import PLACES, UNREADABLE, JobInfo, Place
 from fairkiq.admin.selection import Selection
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
@@ -99,11 +99,13 @@ def _change(
     out: Output, selection: Selection, verb: str, action: str, *args: Any, dry_run: bool, yes: bool
 ) -> None:
     selection.check(action)
+    selection = selection.snapshot()
     count = selection.count()
     if out.agreed(f"{verb} {{}} {selection.place} job{'s' * (count != 1)}", count, dry_run, yes):
         with out.progress(count) as show:
             changed = getattr(selection, action)(*args, progress=show)
-        out.say(f"Done: {changed:,} of {count:,}.", count=count, changed=changed)
+        rest = " The rest had moved on, needed no change, or are no jobs." * (changed < count)
+        out.say(f"Done: {changed:,} of {count:,}.{rest}", count=count, changed=changed)
 
 
 @jobs.command()
@@ -143,18 +145,37 @@ def priority(app: App, out: Output, selection: Selection, to: int, **care: bool)
 @click.option(
     "-o",
     "--output",
-    type=click.File("wb", atomic=True),
+    type=click.Path(dir_okay=False, allow_dash=True),
     default="-",
     help="[default: standard output]",
 )
 @selecting
-def export(app: App, out: Output, selection: Selection, output: BinaryIO) -> None:
+def export(app: App, out: Output, selection: Selection, output: str) -> None:
     """Write jobs as JSON Lines, with nothing masked. They stay where they are."""
-    count, to_terminal = 0, output.isatty()
-    for line in app.admin.export_jobs(selection):
-        output.write(f"{json.dumps(json.loads(line))}\n".encode() if to_terminal else line)
-        count += 1
+    count = unreadable = 0
+    with _writing(output) as file:
+        to_terminal = file.isatty()
+        for job in selection:
+            unreadable += job.job == UNREADABLE
+            for line in app.admin.export_jobs([job]):
+                file.write(f"{json.dumps(json.loads(line))}\n".encode() if to_terminal else line)
+                count += 1
     click.echo(f"Exported {count:,} jobs.", err=True)
+    if unreadable:
+        raise click.ClickException(
+            f"{unreadable:,} payloads are no jobs, and were left out. See them with -e BadPayload."
+        )
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[IO[bytes]]:
+    """An export that fails leaves an earlier one as it was."""
+    with ExitStack() as stack:
+        spool = None if path == "-" else stack.enter_context(tempfile.TemporaryFile())
+        yield spool or sys.stdout.buffer
+        if spool:
+            spool.seek(0)
+            shutil.copyfileobj(spool, stack.enter_context(click.open_file(path, "wb", lazy=True)))
 
 
 @jobs.command("import")
