@@ -4,24 +4,38 @@ import asyncio
 import threading
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from uuid import UUID, uuid4
 
 import pytest
 from support import faktory
+from support.deployments import KINDS
 from support.waiting import until
 
 import fairkiq
 from fairkiq import Denied, Discard, Retry
 
 
-@pytest.fixture(params=["redis", *faktory.KINDS])
-def backend(request, store, tmp_path):
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    with ExitStack() as stack:
+        yield cache(
+            lambda kind: stack.enter_context(closing(KINDS[kind](tmp_path_factory.mktemp(kind))))
+        )
+
+
+@pytest.fixture(params=["redis", *KINDS, *faktory.KINDS])
+def backend(request, store, deployed, tmp_path):
     if request.param == "redis":
         yield store
+    elif request.param in KINDS:
+        (deployment := deployed(request.param)).redis.flushall()
+        yield deployment
+        assert deployment.strays() == []
     else:
         with closing(faktory.KINDS[request.param](tmp_path)) as server:
             yield server

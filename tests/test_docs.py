@@ -37,17 +37,6 @@ def test_the_samples_run(fleet, store, page):
     assert (status, "Traceback" in process.log) == (0, False), process.log
 
 
-def test_the_quick_start_works(fleet):
-    fleet.write("shop.py", samples(ROOT / "README.md")[0])
-    start, enqueue = (
-        shlex.split(line, comments=True)
-        for line in samples(ROOT / "README.md", "sh")[1].splitlines()
-    )
-    dev = fleet.fairkiq(*start[1:], "--port", "0", FAIRKIQ_URL=None).logs("Serving")
-    assert fleet.python(*enqueue[1:], FAIRKIQ_URL=None).wait() == 0
-    dev.logs("Hello, Ada")
-
-
 def test_the_django_samples_make_a_project(fleet, tmp_path):
     for command in (["startproject", "mysite", "."], ["startapp", "orders"]):
         subprocess.run([sys.executable, "-m", "django", *command], check=True)

@@ -12,6 +12,7 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.deployments import certificate
 from support.faktory import Double
 from support.faktory_double import read_job
 from support.proxy import Proxy
@@ -96,10 +97,7 @@ def test_a_bad_url_is_explained_without_its_password(url, problem):
 
 
 async def test_a_password_and_tls(make_faktory, make_app, tmp_path):
-    pair = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", pair[0], "-keyout", pair[1]]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    pair = certificate(tmp_path)
     server = make_faktory(password="p@ss/é +", tls=pair)
     app = make_app(url=server.url)
     note, seen = recorder(app)

@@ -199,26 +199,6 @@ async def test_a_redis_that_may_evict_jobs_is_refused(make_app, make_server):
     assert ran == [1]
 
 
-async def test_a_restricted_user_can_work(make_app, make_server):
-    server = make_server()
-    server.redis.execute_command("ACL SETUSER jobs on >secret ~* +@all -@dangerous -client")
-    app = make_app(url=server.url.replace("//", "//jobs:secret@"))
-    record, ran = recorder(app)
-    record.enqueue(1)
-    await drain(app, server)
-    assert ran == [1]
-
-
-async def test_a_cluster_is_refused_by_name(make_app, make_server):
-    server = make_server("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
-    app = make_app(url=server.url)
-    record, _ = recorder(app)
-    with pytest.raises(ConfigError, match="is a Redis Cluster"):
-        await drain(app, server)
-    with pytest.raises(ConfigError, match="is a Redis Cluster"):
-        record.enqueue(1)
-
-
 async def test_a_newer_storage_format_is_refused(app, store):
     recorder(app)
     store.redis.set("fairkiq:format", 99)

@@ -67,7 +67,8 @@ class App:
 
     `name` goes before each queue's name. `url` defaults to `FAIRKIQ_URL`, then Sidekiq's
     variables. A worker imports every module under `jobs`, by default a `workers` package beside
-    this app's module. `defaults` are options for every job.
+    this app's module. `defaults` are options for every job. `namespace` goes before each key, so
+    that several apps can share a database and see nothing of each other.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class App:
         defaults: JobOptions | None = None,
         tenant_key: str = "tenant_id",
         max_payload_size: int = 8_000_000,
+        namespace: str | None = None,
     ) -> None:
         self.name = None if name is None else checks.text("The app's name", name)
         self.client_middleware = Chain(allow_async=False)
@@ -92,7 +94,7 @@ class App:
             checks.text("tenant_key", tenant_key),
             checks.count("max_payload_size", max_payload_size),
         )
-        self.store = Store(url, tenant_key)
+        self.store = Store(url, tenant_key, namespace)
 
         self.router = Router(self.registry.jobs, self.wire)
         packer = Packer(self, self.wire, self.propagated)

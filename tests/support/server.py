@@ -27,15 +27,15 @@ def free_port():
 
 
 class Server:
-    def __init__(self, folder, *options, password=None):
+    def __init__(self, folder, *options, password=None, prefix="", config=None):
+        self.prefix = prefix
         self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.redis = redis.Redis.from_url(self.url, protocol=2)
         self._folder = folder
-        self._command = [server_program(), "--bind", "127.0.0.1", "--port", str(self.port)]
+        self._command = [server_program(), *([config, "--sentinel"] if config else ["--save", ""])]
+        self._command += ["--bind", "127.0.0.1", "--port", str(self.port)]
         self._command += [
-            "--save",
-            "",
             *options,
             *(["--requirepass", password] if password else []),
         ]
@@ -61,37 +61,42 @@ class Server:
     def push(self, name, *args, queue="default", **fields):
         """As Ruby would."""
         payload = {"class": name, "args": args, "queue": queue, "jid": "0" * 24, "retry": True}
-        self.redis.sadd("queues", queue)
-        self.redis.lpush(f"queue:{queue}", json.dumps(payload | fields))
+        self.redis.sadd(f"{self.prefix}queues", queue)
+        self.redis.lpush(f"{self.prefix}queue:{queue}", json.dumps(payload | fields))
 
     def size(self, key):
-        return self.redis.zcard(key)
+        return self.redis.zcard(self.prefix + key)
+
+    def keys(self, pattern):
+        return self.redis.keys(self.prefix + pattern)
 
     def claimed(self):
-        return sum(self.redis.hlen(key) for key in self.redis.keys("fairkiq:claims:*"))
+        return sum(self.redis.hlen(key) for key in self.keys("fairkiq:claims:*"))
 
     def waiting(self):
-        return sum(self.redis.llen(key) for key in self.redis.keys("fairkiq:lane:*"))
+        return sum(self.redis.llen(key) for key in self.keys("fairkiq:lane:*"))
 
     def held(self):
-        return sum(self.redis.zcard(key) for key in self.redis.keys("fairkiq:held:*"))
+        return sum(self.redis.zcard(key) for key in self.keys("fairkiq:held:*"))
 
     def pending(self):
         """Whether any job waits or runs, at one instant."""
         script = """
             for _, pattern in ipairs({'fairkiq:lane:*', 'fairkiq:claims:*', 'queue:*'}) do
-              if redis.call('KEYS', pattern)[1] then return 1 end
+              if redis.call('KEYS', ARGV[1] .. pattern)[1] then return 1 end
             end
         """
-        return bool(self.redis.eval(script, 0))
+        return bool(self.redis.eval(script, 0, self.prefix))
 
     def make_due(self, key):
+        key = self.prefix + key
         if members := self.redis.zrange(key, 0, -1):
             self.redis.zadd(key, {member: number for number, member in enumerate(members)}, xx=True)
 
     # A test takes what it expects to find. Whatever nobody takes is a leak.
 
     def take_raw(self, key):
+        key = self.prefix + key if isinstance(key, str) else key
         is_set = self.redis.type(key) == b"zset"
         items = self.redis.zrange(key, 0, -1) if is_set else self.redis.lrange(key, 0, -1)[::-1]
         self.redis.delete(key)
@@ -101,19 +106,19 @@ class Server:
         return [json.loads(item) for item in self.take_raw(key)]
 
     def take_waiting(self):
-        jobs = [job for key in sorted(self.redis.keys("fairkiq:lane:*")) for job in self.take(key)]
+        jobs = [job for key in sorted(self.keys("fairkiq:lane:*")) for job in self.take(key)]
         for pattern in INDEX:
-            for key in self.redis.keys(f"fairkiq:{pattern}"):
+            for key in self.keys(f"fairkiq:{pattern}"):
                 self.redis.delete(key)
         return jobs
 
     def locks(self):
-        return len(self.redis.keys("fairkiq:lock:*"))
+        return len(self.keys("fairkiq:lock:*"))
 
     def forget(self, *patterns):
-        for key in [key for pattern in patterns for key in self.redis.keys(pattern)]:
+        for key in [key for pattern in patterns for key in self.keys(pattern)]:
             self.redis.delete(key)
 
     def strays(self):
-        keys = self.redis.keys()
-        return [key for key in keys if not key.startswith(LASTING) and self.redis.ttl(key) == -1]
+        lasting, keys = tuple(self.prefix.encode() + start for start in LASTING), self.redis.keys()
+        return [key for key in keys if not key.startswith(lasting) and self.redis.ttl(key) == -1]

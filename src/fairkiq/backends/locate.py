@@ -5,15 +5,18 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import parse_qs
 from weakref import WeakSet
 
 from fairkiq.backends.protocol import Backend
+from fairkiq.core import checks
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import printable
 
 DEV_URL = "_FAIRKIQ_DEV_URL"  # from `fairkiq dev` to its workers; any real setting comes first
-REDIS_SCHEMES = ("redis", "rediss", "unix", "embedded")
+_FAILOVER = [f"{base}+{kind}" for kind in ("sentinel", "cluster") for base in ("redis", "rediss")]
+REDIS_SCHEMES = ("redis", "rediss", *_FAILOVER, "unix", "embedded")
 FAKTORY_SCHEMES = ("faktory", "faktory+tls", "tcp", "tcp+tls")
 SCHEMES = (*REDIS_SCHEMES, *FAKTORY_SCHEMES)
 
@@ -21,7 +24,8 @@ SCHEMES = (*REDIS_SCHEMES, *FAKTORY_SCHEMES)
 class Store:
     """An app's backend, opened at first use so that importing an app needs no environment."""
 
-    def __init__(self, url: str | None, tenant_key: str) -> None:
+    def __init__(self, url: str | None, tenant_key: str, namespace: str | None = None) -> None:
+        self._namespace = None if namespace is None else checked_namespace(namespace)
         self.given_url = None if url is None else _checked(url, "url=")
         self._tenant_key = tenant_key
         self._backend: Backend | None = None
@@ -41,6 +45,7 @@ class Store:
             with self._lock:
                 if self._backend is None:
                     url = self.configured_url() or _dev_url()
+                    url = _with_namespace(url, self._namespace) if self._namespace else url
                     self._backend = open_backend(url, self._tenant_key)
         return self._backend
 
@@ -81,6 +86,37 @@ def open_backend(url: str, tenant_key: str = "tenant_id") -> Backend:
     from fairkiq.backends.redis.backend import RedisBackend
 
     return RedisBackend(url)
+
+
+def checked_namespace(name: object) -> str:
+    parts = name.split(":") if isinstance(name, str) else [""]
+    if not all(re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", part) for part in parts):
+        checks.refuse("namespace", name, "ASCII letters, digits and _ . -, with : between words")
+    if not {"fairkiq", "queue", "stat"}.isdisjoint(parts):
+        checks.refuse("namespace", name, "no word that keys start with: fairkiq, queue or stat")
+    return str(name)
+
+
+def split_embedded(url: str) -> tuple[str, str]:
+    """Its folder, whose name may hold any character, and its query."""
+    found = re.fullmatch(r"embedded://(.*?)(\?namespace=[^/?]*)?", url, re.DOTALL)
+    assert found
+    return found[1], found[2] or ""
+
+
+def _with_namespace(url: str, namespace: str) -> str:
+    if is_faktory(url):
+        from fairkiq.backends.faktory.features import refuse
+
+        refuse("namespace")
+    query = (
+        split_embedded(url)[1] if url.startswith("embedded://") else "".join(url.partition("?")[1:])
+    )
+    if (given := parse_qs(query[1:]).get("namespace")) is None:
+        return f"{url}{'&' if query else '?'}namespace={namespace}"
+    if given != [namespace]:
+        raise ConfigError(f"The app's namespace is {namespace!r}, but its URL has another.")
+    return url
 
 
 def url_from_environment() -> str | None:
@@ -136,5 +172,6 @@ def redacted(url: str) -> str:
     credentials, _, location = rest.rpartition("@")
     location = location.partition("?")[0]
     # After a "?", an "@" may lie inside a password. And with no "@", the port may be one.
-    sound = re.fullmatch(r"(\[[^]]*\]|[^:/]*)(:\d+)?(/.*)?", location) and "?" not in credentials
+    host = r"(\[[^]]*\]|[^:/,[]*)(:\d+)?"
+    sound = re.fullmatch(f"{host}(,{host})*(/.*)?", location) and "?" not in credentials
     return printable(scheme + (location if sound else "..."))

@@ -279,6 +279,9 @@ class Backend(Protocol):
     @property
     def inspection(self) -> "Inspection": ...
 
+    def now(self) -> float:
+        """By the store's clock, where that is known. It is cheap."""
+
     def vet(self, terms: Terms, jobs: Iterable[JobSpec]) -> None:
         """Raise `Unsupported` if a worker would need what this store cannot do."""
 

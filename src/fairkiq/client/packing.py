@@ -1,6 +1,5 @@
 """From arguments to a call, from a call to a job, and from a job to a parcel."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -170,5 +169,6 @@ class Packer:
         elif (expires := overrides.expires or options.expires) and call.callback_for:
             extras["expires"] = expires  # nobody knows yet when it will be due
         elif expires:
-            extras["expires_at"] = max(time.time() + (job.delay or 0), job.at or 0) + expires
+            now = self._app.store.backend().now()
+            extras["expires_at"] = max(now + (job.delay or 0), job.at or 0) + expires
         return structs.replace(ours, **extras) if any(extras.values()) else ours

@@ -38,6 +38,7 @@ _just_recorded: ContextVar[list[Entry] | None] = ContextVar("fairkiq.testing.new
 
 class Recorder:
     url = name = "the testing kit"
+    now = staticmethod(time.time)
 
     def __init__(self, app: "App", at_once: bool) -> None:
         self.app = app

@@ -1,7 +1,6 @@
 """The outcomes of runs that did not fail, and of jobs that are too late to run."""
 
 import logging
-import time
 
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.outcome import Outcome
@@ -33,7 +32,7 @@ def expiry(run: Run) -> Outcome | None:
     if deadline is None and (allowed := ours.expires or run.options.expires) and job.enqueued_at:
         deadline = job.enqueued_at + allowed
     under_way = ours.cursor is not None or ours.cut_off or ours.crashes or ours.overran
-    if deadline is None or under_way or time.time() <= deadline:
+    if deadline is None or under_way or job.app.store.backend().now() <= deadline:
         return None
     log.info("Job %s %s has expired, and is dropped.", job.name, job.jid)
     return Outcome(run.claim, "drop", ending="expired")

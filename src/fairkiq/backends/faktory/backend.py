@@ -1,3 +1,4 @@
+import time
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
@@ -13,6 +14,8 @@ from fairkiq.core.registry import JobSpec
 
 
 class FaktoryBackend:
+    now = staticmethod(time.time)
+
     def __init__(self, url: str, tenant_key: str) -> None:
         self._address = Address(url)
         self._tenant_key = tenant_key

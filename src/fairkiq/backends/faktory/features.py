@@ -27,6 +27,7 @@ LACKS = {
     "dead_max_jobs": _OWN_DEAD_SET,
     "dead_timeout": _OWN_DEAD_SET,
     "invalidate": "it cannot tell other processes. This one has forgotten; they follow at the ttl",
+    "namespace": "all apps share its queues. Give the app a name, which goes before them",
     "policy_stats": "it keeps no count for the fleet. Use policy.stats(), or the metrics",
     "tenant controls": "it knows nothing of tenants. A tenant policy can put their jobs off",
     "listings": "no command lists its jobs or workers. Use its own web UI",

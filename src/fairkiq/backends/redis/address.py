@@ -1,64 +1,54 @@
-"""A store URL, as the connections that it describes."""
+"""Where a store is just now, and connections to it."""
 
-import re
 from typing import Any
-from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
 
-from fairkiq.backends.locate import redacted
+from fairkiq.backends.locate import redacted, split_embedded
 from fairkiq.backends.redis.embedded import EmbeddedServer
-from fairkiq.core.errors import ConfigError
-
-TIMEOUT = 5.0
+from fairkiq.backends.redis.failover import PrimaryFinder
+from fairkiq.backends.redis.keys import Keys
+from fairkiq.backends.redis.url import read_url
 
 
 class Address:
     def __init__(self, url: str) -> None:
-        self.embedded = None
-        self.url = url
+        self._embedded = None
+        self.url, self.name = url, redacted(url)
         if url.startswith("embedded://"):
-            self.embedded = EmbeddedServer(url.removeprefix("embedded://"))
-            self.url = f"embedded://{self.embedded.folder}"
-        self.name = self.url if self.embedded else redacted(url)
-        self._direct_url = self.embedded.socket_url if self.embedded else url
-        self.timeout: float = self._check()
+            folder, query = split_embedded(url)
+            self._embedded = EmbeddedServer(folder)
+            self.name = f"embedded://{self._embedded.folder}"
+            self.url, url = self.name + query, self._embedded.socket_url + query
+        parsed = read_url(url)
+        self._options = parsed.options
+        self.timeout = parsed.timeout
+        self.failover_timeout = parsed.failover_timeout
+        self.replicas = parsed.replicas
+        self.is_cluster = parsed.kind == "cluster"
+        self.keys = Keys.under(parsed.namespace, one_slot=self.is_cluster)
+        self._finder = PrimaryFinder(parsed, self.keys.slot, self.name) if parsed.kind else None
+        self.must_be_found = bool(self._embedded or self._finder)
 
-    def connection(self) -> redis.Connection:
-        return self._make(redis, self.timeout)  # type: ignore[no-any-return]
+    def find(self) -> dict[str, Any]:
+        """Call it for each connection. It blocks where `must_be_found`."""
+        if self._embedded:
+            self._embedded.join()
+        return dict(zip(("host", "port"), self._finder.find(), strict=True)) if self._finder else {}
 
-    def async_connection(self) -> redis.asyncio.Connection:
+    def connection(self, found: dict[str, Any]) -> redis.Connection:
+        return self._make(redis, self.timeout, found)  # type: ignore[no-any-return]
+
+    def async_connection(self, found: dict[str, Any]) -> redis.asyncio.Connection:
         # The link times a whole round trip; the library would start a task for each write.
-        return self._make(redis.asyncio, None)  # type: ignore[no-any-return]
+        return self._make(redis.asyncio, None, found)  # type: ignore[no-any-return]
 
     def close(self) -> None:
-        if self.embedded:
-            self.embedded.leave()
+        if self._embedded:
+            self._embedded.leave()
 
-    def _make(self, library: Any, timeout: float | None) -> Any:
-        options = library.connection.parse_url(self._direct_url)
-        # The library's own retries would resend a push that had already landed.
-        options.pop("retry_on_timeout", None)
-        options |= {"socket_timeout": timeout, "protocol": 2, "decode_responses": False}
-        options.setdefault("socket_connect_timeout", timeout)
-        return options.pop("connection_class", library.Connection)(**options)
-
-    def _check(self) -> float:
-        """Returns the timeout. No error here may repeat a part of the password."""
-        try:
-            parts = urlsplit(self._direct_url)
-            if parts.fragment or "@" in parts.query:
-                raise ValueError
-            options = redis.connection.parse_url(self._direct_url)  # type: ignore[no-untyped-call]
-            self._make(redis, TIMEOUT)
-        except TypeError as error:
-            unknown = re.search(r"keyword argument ('\w+')", str(error))
-            problem = f"it has no option {unknown[1]}" if unknown else "an option is wrong"
-        except (ValueError, redis.RedisError):
-            problem = "its port or an option is wrong, or its password needs percent-encoding"
-        else:
-            if parts.scheme == "unix" or re.fullmatch(r"/?\d*/?", parts.path):
-                return float(options.get("socket_timeout", TIMEOUT))
-            problem = "the database must be a number, and a password percent-encoded"
-        raise ConfigError(f"The store URL {self.name} cannot be used: {problem}.")
+    def _make(self, library: Any, timeout: float | None, found: dict[str, Any]) -> Any:
+        options = {"socket_connect_timeout": timeout, **self._options, **found}
+        kind = getattr(library, options.pop("connection_class", redis.Connection).__name__)
+        return kind(socket_timeout=timeout, **options)

@@ -30,9 +30,10 @@ class RedisBatches:
 
     def close(self, batch: str, aborted: bool, parent: str | None) -> None:
         joins = {"parent": parent} if parent else {}
-        self._run(
-            self._scripts.batch_close.request(batch=batch, closes=True, aborted=aborted, **joins)
+        close = self._scripts.batch_close.request(
+            batch=batch, closes=True, aborted=aborted, **joins
         )
+        self._run(close, replicated=True)
 
     def abort(self, batch: str) -> None:
         self._run(self._scripts.batch_close.request(batch=batch, closes=False, aborted=True))

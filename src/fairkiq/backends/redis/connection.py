@@ -1,19 +1,26 @@
 """Two thin ways to run a command, which raise fairkiq's errors and never resend on their own."""
 
 import asyncio
+import math
 import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import hiredis
 from redis import exceptions
 
 from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.resends import NotNow
 from fairkiq.backends.redis.scripts import Command
 from fairkiq.backends.replies import ReplyLost
 from fairkiq.core.errors import ConfigError, FairkiqError, StoreError, StoreFull, StoreUnavailable
 
-_FAILURES = (exceptions.RedisError, OSError)
-_NOT_NOW = (exceptions.BusyLoadingError, exceptions.ReadOnlyError, exceptions.MasterDownError)
+GOODBYE = 0.25
+_FAILURES = (exceptions.RedisError, OSError, UnicodeError)  # the last is for a host's name
+_NOT_NOW = {"LOADING", "READONLY", "MASTERDOWN", "NOREPLICAS", "BUSY"}
+_FROM_A_CLUSTER = {"MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "CROSSSLOT"}
 
 
 class Serial:
@@ -33,26 +40,29 @@ class Link:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._connection: Any = address.connection()
+        self._connection: Any = None
         self.serial = Serial()
-        self._connected = False
 
-    def run(self, command: Command) -> Any:
+    def run(self, command: Command, replicated: bool = False) -> Any:
+        """With `replicated`, it waits for the replicas that the URL asks for."""
+        address, sent = self._address, False
         try:
-            if not self._connected:
-                if self._address.embedded:
-                    self._address.embedded.join()
+            if self._connection is None:
+                self._connection = address.connection(address.find())
                 self._connection.connect()
-                self._connected = True
+            sent = True
             try:
-                return self._round_trip(command)
+                reply = self._round_trip(command)
             except exceptions.NoScriptError:
-                return self._round_trip(command.with_source())
+                reply = self._round_trip(command.with_source())
+            if replicated and address.replicas:
+                with _confirming(address) as (wait, check):
+                    check(self._round_trip(wait))
+            return reply
         except BaseException as error:
-            sent = self._connected
             self.close()  # a reply may still be on its way, and a demoted server stays demoted
             if isinstance(error, _FAILURES):
-                raise _translate(error, self._address, sent) from None
+                raise _translate(error, address, sent) from None
             raise
 
     def _round_trip(self, command: Command) -> Any:
@@ -60,8 +70,9 @@ class Link:
         return self._connection.read_response()
 
     def close(self) -> None:
-        self._connected = False
-        self._connection.disconnect()
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.disconnect()
 
 
 class AsyncLink:
@@ -69,26 +80,30 @@ class AsyncLink:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._connection: Any = address.async_connection()
-        self._connected = False
+        self._connection: Any = None
 
-    async def run(self, command: Command, blocks_for: float = 0.0) -> Any:
+    async def run(self, command: Command, blocks_for: float = 0.0, replicated: bool = False) -> Any:
+        address, sent = self._address, False
         try:
-            if not self._connected and self._address.embedded:
-                await asyncio.to_thread(self._address.embedded.join)
-            async with asyncio.timeout(self._address.timeout + blocks_for):
-                if not self._connected:
+            if self._connection is None:
+                found = await asyncio.to_thread(address.find) if address.must_be_found else {}
+                self._connection = address.async_connection(found)
+                async with asyncio.timeout(address.timeout):
                     await self._connection.connect()
-                    self._connected = True
+            sent = True
+            async with asyncio.timeout(address.timeout + blocks_for):
                 try:
-                    return await self._round_trip(command)
+                    reply = await self._round_trip(command)
                 except exceptions.NoScriptError:
-                    return await self._round_trip(command.with_source())
+                    reply = await self._round_trip(command.with_source())
+                if replicated and address.replicas:
+                    with _confirming(address) as (wait, check):
+                        check(await self._round_trip(wait))
+                return reply
         except BaseException as error:
-            sent = self._connected
             await self.close()
             if isinstance(error, _FAILURES):
-                raise _translate(error, self._address, sent) from None
+                raise _translate(error, address, sent) from None
             raise
 
     async def _round_trip(self, command: Command) -> Any:
@@ -96,14 +111,32 @@ class AsyncLink:
         return await self._connection.read_response()
 
     async def close(self) -> None:
-        self._connected = False
-        await self._connection.disconnect(nowait=True)
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(TimeoutError):  # TLS says goodbye, which a dead peer never answers
+                async with asyncio.timeout(GOODBYE):
+                    await connection.disconnect()
+
+
+@contextmanager
+def _confirming(address: Address) -> Iterator[tuple[Command, Callable[[int], None]]]:
+    """The write is made, so whatever goes wrong here leaves it in doubt."""
+    doubt = f"Redis at {address.name} did not confirm the write"
+
+    def check(count: int) -> None:
+        if count < address.replicas:
+            raise ReplyLost(f"{doubt}: {count} of {address.replicas} replicas have it.")
+
+    try:
+        yield Command("WAIT", address.replicas, math.ceil(address.timeout * 500)), check
+    except exceptions.ResponseError as error:
+        raise ReplyLost(f"{doubt}: {str(error).rstrip('.')}.") from None
 
 
 def _translate(error: BaseException, address: Address, sent: bool) -> FairkiqError:
     if isinstance(error, FairkiqError):
         return error
-    redis = f"Redis at {address.name}"
+    redis, code = f"Redis at {address.name}", getattr(error, "status_code", None)
     reason = str(error).rstrip(".") or f"no answer within {address.timeout:g} s"
     if isinstance(error, exceptions.OutOfMemoryError):
         return StoreFull(
@@ -112,10 +145,17 @@ def _translate(error: BaseException, address: Address, sent: bool) -> FairkiqErr
         )
     if isinstance(error, exceptions.AuthenticationError):
         return StoreUnavailable(f"{redis} refused the login: {reason}.")
-    if isinstance(error, _NOT_NOW):
-        return StoreUnavailable(f"{redis} cannot serve just now: {reason}.")
+    if code in _NOT_NOW or (address.is_cluster and code in _FROM_A_CLUSTER):
+        return NotNow(f"{redis} cannot serve just now: {reason}.")
     if isinstance(error, exceptions.ResponseError):
-        if isinstance(error, exceptions.AskError) or "cluster node" in reason:
-            return ConfigError(f"{redis} is a Redis Cluster, which fairkiq does not support.")
+        about_slots = code in _FROM_A_CLUSTER or re.search("cluster|same slot", reason.lower())
+        if about_slots and not address.is_cluster:
+            return wrong_scheme(address.name, "cluster")
         return StoreError(f"{redis} refused a command: {reason}.")
     return (ReplyLost if sent else StoreUnavailable)(f"Cannot reach {redis}: {reason}.")
+
+
+def wrong_scheme(name: str, kind: str) -> ConfigError:
+    scheme, _, rest = name.partition("://")
+    right = f"{scheme}+{kind}://{rest.partition('/')[0]}{'/<service>' * (kind == 'sentinel')}"
+    return ConfigError(f"Redis at {name} is a Redis {kind.title()}. Use the URL {right}.")

@@ -24,6 +24,7 @@ from fairkiq.core.ties import TIED
 log = logging.getLogger("fairkiq")
 
 MAX_CLAIMS = 1000  # in one script call
+REWOUND = 0
 NO_PAYLOAD = frozenset({"done", "drop", "progress"})
 NOTES = frozenset({"checkpoint", "progress"})
 
@@ -44,7 +45,7 @@ class RedisConsumer:
         self._next_token = 1
 
     async def open(self) -> None:
-        await check_server(self._link, self._address.name, self._terms)
+        await check_server(self._link, self._address, self._terms)
         check_format(await self._link.run(self._join()), self._address.name)
         # Otherwise the first claims would pass over whatever piled up while no worker ran.
         await self._sorter.catch_up()
@@ -81,7 +82,12 @@ class RedisConsumer:
             if task.done():
                 task.result()  # a worker that has lost a limb must not run on as if whole
         asked = min(want, MAX_CLAIMS)
-        reply = await persist(self._link.run, self._request(outcomes, asked))
+        payloads, request = self._request(outcomes, asked)
+        reply = await persist(self._link.run, self._scripts.exchange.request(*payloads, **request))
+        if reply == REWOUND:
+            log.warning("Redis has lost its latest writes, as in a failover. Jobs may run again.")
+            command = self._scripts.exchange.request(*payloads, **request, held=list(self._held))
+            reply = await persist(self._link.run, command)
         if reply is None:
             log.error(
                 "This worker's lease is gone: it missed its heartbeats, or Redis lost its data. "
@@ -101,7 +107,9 @@ class RedisConsumer:
             self._listener.wake()
         return claims
 
-    def _request(self, outcomes: Sequence[Outcome], want: int) -> Command:
+    def _request(
+        self, outcomes: Sequence[Outcome], want: int
+    ) -> tuple[list[bytes], dict[str, Any]]:
         done, moves, payloads = [], [], []
         ended: dict[Batch, int] = {}
         for outcome in outcomes:
@@ -144,7 +152,7 @@ class RedisConsumer:
         if moves:
             request["moves"] = moves
             request["dead"] = (self._terms.dead_max_jobs, self._terms.dead_timeout)
-        return self._scripts.exchange.request(*payloads, **request)
+        return payloads, request
 
     def _accept(
         self,

@@ -1,6 +1,6 @@
 """Every key's name. One that ends in a colon is the start of many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from fairkiq.backends.protocol import Group
 from fairkiq.core.outcome import Lane
@@ -75,6 +75,17 @@ class Keys:
     sent: str = "fairkiq:sent:"
     survey: str = "fairkiq:survey"
     format: str = "fairkiq:format"
+
+    slot: str = ""
+    """On a cluster, what scripts declare. It never exists, so Redis refuses them whole for as long
+    as the slot is on the move between two nodes."""
+
+    @classmethod
+    def under(cls, namespace: str | None, one_slot: bool) -> "Keys":
+        """A hash tag comes first, where no tenant's or queue's name can change it."""
+        prefix = f"{{{namespace or 'fairkiq'}}}:" if one_slot else f"{namespace}:" * bool(namespace)
+        names = {field.name: f"{prefix}{field.default}" for field in fields(cls)}
+        return cls(**names | {"slot": f"{prefix}fairkiq:slot" * one_slot})
 
 
 def lane_id(lane: Lane) -> str:

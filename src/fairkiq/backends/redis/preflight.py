@@ -1,13 +1,15 @@
 """Refuses, at start-up, a server on which jobs would not be safe."""
 
 from fairkiq.backends.protocol import Terms
-from fairkiq.backends.redis.connection import AsyncLink
+from fairkiq.backends.redis.address import Address
+from fairkiq.backends.redis.connection import AsyncLink, wrong_scheme
 from fairkiq.backends.redis.keys import FORMAT
 from fairkiq.backends.redis.scripts import Command
 from fairkiq.core.errors import ConfigError, StoreError, StoreUnavailable
 
 
-async def check_server(link: AsyncLink, name: str, terms: Terms) -> None:
+async def check_server(link: AsyncLink, address: Address, terms: Terms) -> None:
+    name = address.name
     try:
         text = await link.run(Command("INFO"))
     except StoreUnavailable:
@@ -18,8 +20,9 @@ async def check_server(link: AsyncLink, name: str, terms: Terms) -> None:
 
     if int((version := info.get("redis_version", "7")).partition(".")[0]) < 7:
         raise ConfigError(f"Redis at {name} is version {version}. fairkiq needs 7.0 or later.")
-    if info.get("cluster_enabled") == "1":
-        raise ConfigError(f"Redis at {name} is a Redis Cluster, which fairkiq does not support.")
+    mode = info.get("redis_mode") or info.get("server_mode")
+    if mode == "sentinel" or (mode == "cluster" and not address.is_cluster):
+        raise wrong_scheme(name, mode)
     policy = info.get("maxmemory_policy", "")
     if policy.startswith("allkeys") and not terms.allow_eviction:
         raise ConfigError(

@@ -5,14 +5,16 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from copy import copy
+from functools import partial
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink, Serial
 from fairkiq.backends.redis.groups import groups_of, refusals_in
 from fairkiq.backends.redis.pool import Pool
+from fairkiq.backends.redis.resends import Resends
 from fairkiq.backends.redis.scripts import Command, Script, Scripts
-from fairkiq.backends.replies import ReplyLost, uncertain
+from fairkiq.backends.replies import uncertain
 from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Parcel, Refusal
 
@@ -30,12 +32,13 @@ class RedisProducer:
         try:
             command = _command(self._script, link.serial, parcels)
             try:
-                reply = link.run(command)
-            except ReplyLost:
+                reply = link.run(command, True)
+            except StoreError as first:
+                resends = Resends(self._address.failover_timeout)
                 try:
-                    reply = link.run(command)
+                    reply = resends.persist(first, partial(link.run, command, True))
                 except StoreError as error:
-                    raise uncertain(error, parcels) from None
+                    raise uncertain(error, parcels) if resends.in_doubt else error from None
         finally:
             self._pool.give_back(link)
         return refusals_in(reply, parcels) if reply else []
@@ -47,7 +50,7 @@ class RedisProducer:
         if (combiner := self._combiners.get(loop)) is None:
             for closed in [old for old in list(self._combiners) if old.is_closed()]:
                 self._combiners.pop(closed, None)
-            combiner = self._combiners[loop] = _Combiner(AsyncLink(self._address), self._script)
+            combiner = self._combiners[loop] = _Combiner(self._address, self._script)
             await anext(combiner.lifetime)
         return await combiner.push(parcels)
 
@@ -73,8 +76,9 @@ _Push = tuple[Sequence[Parcel], asyncio.Future[list[Refusal]]]
 class _Combiner:
     """One event loop's pushes. Those that arrive during a round trip share the next one."""
 
-    def __init__(self, link: AsyncLink, script: Script) -> None:
-        self._link = link
+    def __init__(self, address: Address, script: Script) -> None:
+        self._link = link = AsyncLink(address)
+        self._failover_timeout = address.failover_timeout
         self._script = script
         self._serial = Serial()
         self._waiting: deque[_Push] = deque()
@@ -100,15 +104,17 @@ class _Combiner:
 
     async def _send(self, pushes: list[_Push]) -> None:
         everything = [parcel for parcels, _ in pushes for parcel in parcels]
-        lost = False
+        resends = None
         try:
             command = _command(self._script, self._serial, everything)
+            send = partial(self._link.run, command, replicated=True)
             try:
-                reply = await self._link.run(command)
-            except ReplyLost:
-                lost = True
-                reply = await self._link.run(command)
+                reply = await send()
+            except StoreError as first:
+                resends = Resends(self._failover_timeout)
+                reply = await resends.apersist(first, send)
         except Exception as error:
+            lost = resends and resends.in_doubt
             for parcels, refused in pushes:
                 if not refused.done():
                     refused.set_exception(uncertain(error, parcels) if lost else copy(error))

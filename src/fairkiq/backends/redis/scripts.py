@@ -21,9 +21,10 @@ class Script:
         source = _expand(name, set())
         self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self._head = ("EVALSHA", self.sha, *((1, keys.slot) if keys.slot else (0,)))
 
     def __call__(self, *args: Argument) -> "Command":
-        return Command("EVALSHA", self.sha, 0, *args, script=self)
+        return Command(*self._head, *args, script=self)
 
     def request(self, *payloads: bytes, **fields: Any) -> "Command":
         """Named fields as JSON, then payloads, which Lua must never decode."""

@@ -12,7 +12,7 @@ from fairkiq.app import App
 from fairkiq.contrib.django import databases
 from fairkiq.core import checks
 
-_OF_THE_APP = ("NAME", "URL", "JOBS", "DEFAULTS", "TENANT_KEY", "MAX_PAYLOAD_SIZE")
+_OF_THE_APP = ("NAME", "URL", "JOBS", "DEFAULTS", "TENANT_KEY", "MAX_PAYLOAD_SIZE", "NAMESPACE")
 _CHECKS: dict[str, checks.Check] = {
     **dict.fromkeys(_OF_THE_APP, lambda name, value: value),  # App checks those
     "ON_COMMIT": checks.flag,

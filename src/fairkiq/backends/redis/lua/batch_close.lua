@@ -8,6 +8,7 @@
 load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
+redis.call('SET', KEY.sent .. request.batch, 1, 'PX', 1) -- so that WAIT covers a resend too
 if not is_joinable(request.batch) then return 1 end
 if request.aborted then redis.call('HSET', key, 'aborted', 1) end
 if request.closes and redis.call('HSETNX', key, 'closed', 1) == 1 then

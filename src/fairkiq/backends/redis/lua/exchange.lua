@@ -9,8 +9,9 @@
 --   charges            see lib/charges.lua
 --   want, token, debts, strict   see lib/claim.lua
 --   rung               the queue whose bell woke this worker
--- Returns the tokens of cancelled jobs, as text, and then the reply of claim_jobs; or nil if the
--- lease is gone.
+--   held               every token that the worker still has, if it has been asked for them
+-- Returns the tokens of cancelled jobs, as text, and then the reply of claim_jobs; nil if the
+-- lease is gone; or 0 to ask for `held`, when a failover has undone earlier exchanges.
 --include settle
 --include claim
 --include charges
@@ -33,8 +34,11 @@ if request.number <= tonumber(state[1]) then
   return {redis.call('HGET', worker, 'told') or '', again}
 end
 
+if request.number > state[1] + 1 and not request.held then return 0 end
+
 unclaim(request.worker, request.done)
 if request.moves then move_jobs(request) end
+if request.held then return_all_but(request.worker, request.held) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 

@@ -49,7 +49,7 @@ local function move_jobs(request, ran)
       local started, _, lane, payload_at = read_claim(record)
       local ties, to = ties_of(record, payload_at), move.to
       local tracked = ties and ties.record
-      move.payload = ARGV[i + 1]
+      move.payload = move.payload or ARGV[i + 1]
       if NEVER_RAN[to] and not ran then refund_start(lane, started) end
 
       if to == 'checkpoint' then
@@ -65,16 +65,29 @@ local function move_jobs(request, ran)
         local state, place
         if to == 'retry' then state, place = retry(move, ties) end
         if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
-        if not state then returned[#returned + 1] = {lane, i + 1} end
+        if not state then returned[#returned + 1] = {lane, move.payload} end
         if tracked then locate(ties, state or 'waiting', place or lane, move.delay) end
       end
       if to ~= 'checkpoint' and to ~= 'progress' then ended[#ended + 1] = move.token end
     end
   end
   for i = #returned, 1, -1 do -- backwards, so that they keep their order at the front
-    local lane, at = unpack(returned[i])
-    fill_lane('RPUSH', lane, ARGV, at, at)
+    fill_lane('RPUSH', returned[i][1], returned[i], 2, 2)
   end
   unclaim(request.worker, ended)
   return #ended
+end
+
+-- Puts back the claims that a failover has revived, and that their worker has forgotten.
+local function return_all_but(worker, held)
+  local records, is_held, moves = redis.call('HGETALL', KEY.claims .. worker), {}, {}
+  for _, token in ipairs(held) do is_held[token] = true end
+  for i = 1, #records, 2 do
+    local token, _, _, _, payload_at = tonumber(records[i]), read_claim(records[i + 1])
+    if not is_held[token] then
+      moves[#moves + 1] = {token = token, to = 'return', payload = string.sub(records[i + 1], payload_at)}
+    end
+  end
+  table.sort(moves, function(a, b) return a.token < b.token end)
+  move_jobs({worker = worker, moves = moves}, true)
 end

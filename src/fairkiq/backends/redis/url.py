@@ -1,0 +1,108 @@
+"""Reads a Redis URL. No error here may repeat a part of the password."""
+
+import re
+from typing import Any, NoReturn
+from urllib.parse import unquote, urlsplit
+
+import redis
+from msgspec import Struct
+
+from fairkiq.backends.locate import checked_namespace, redacted
+from fairkiq.core.errors import ConfigError
+
+TIMEOUT = 5.0
+FAILOVER_TIMEOUT = 10.0
+Node = tuple[str, int]
+_PORTS = {"sentinel": 26379, "cluster": 6379}
+_NODE = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+
+
+class RedisUrl(Struct, frozen=True):
+    kind: str
+    """Either "sentinel" or "cluster", or empty for one server."""
+    nodes: list[Node]
+    """Those to ask where the primary is."""
+    service: str
+    options: dict[str, Any]
+    """For redis-py."""
+    sentinel_login: dict[str, str | None]
+    namespace: str | None
+    replicas: int
+    timeout: float
+    failover_timeout: float
+
+
+def read_url(url: str) -> RedisUrl:
+    def refuse(problem: str) -> NoReturn:
+        raise ConfigError(f"The store URL {redacted(url)} cannot be used: {problem}.") from None
+
+    try:
+        parsed = _read(url)
+        options = dict(parsed.options)
+        options.pop("connection_class", redis.Connection)(**options)
+    except _Wrong as wrong:
+        refuse(str(wrong))
+    except TypeError as error:
+        unknown = re.search(r"keyword argument ('\w+')", str(error))
+        refuse(f"it has no option {unknown[1]}" if unknown else "an option is wrong")
+    except (ValueError, AttributeError, redis.RedisError):
+        refuse("its port or an option is wrong, or its password needs percent-encoding")
+    return parsed
+
+
+class _Wrong(Exception):
+    pass
+
+
+def _read(url: str) -> RedisUrl:
+    scheme, _, rest = url.partition("://")
+    scheme, _, kind = scheme.partition("+")
+    nodes, service = list[Node](), ""
+    if kind:  # what is left is a URL that redis-py reads
+        found = re.fullmatch(r"([^/?]*@)?([^/?]*)([^?]*)(.*)", rest, re.DOTALL)
+        assert found
+        login, hosts, path, query = found.groups("")
+        nodes = [_node(host, _PORTS[kind]) for host in hosts.split(",")]
+        if kind == "sentinel":
+            service, slash, database = path[1:].partition("/")
+            path = slash + database
+            if not service or "@" in service:
+                raise _Wrong("it must name the service, as in host:26379,host2:26379/mymaster/0")
+        rest = f"{login}primary{path}{query}"
+    parts = urlsplit(f"{scheme}://{rest}")
+    if parts.fragment or "@" in parts.query:
+        raise ValueError
+    options = redis.connection.parse_url(f"{scheme}://{rest}")  # type: ignore[no-untyped-call]
+    if scheme != "unix" and not re.fullmatch(r"/?[0-9]*/?", parts.path):
+        raise _Wrong("the database must be a number, and a password percent-encoded")
+    if kind == "cluster" and options.get("db"):
+        raise _Wrong("a cluster has only database 0. Keep apps apart with ?namespace=")
+
+    login_keys = ("username", "password") if kind == "sentinel" else ()
+    sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in login_keys}
+    namespace = options.pop("namespace", None)
+    replicas = int(options.pop("replicas", 0))
+    timeout = float(options.pop("socket_timeout", TIMEOUT))
+    failover_timeout = float(options.pop("failover_timeout", FAILOVER_TIMEOUT if kind else 0))
+    if not (0 <= replicas < 1000 and 0 < timeout < 1e6 and 0 <= failover_timeout < 1e6):
+        raise _Wrong("replicas or a timeout is out of range")
+    # The library's own retries would resend a push that had already landed.
+    options.pop("retry_on_timeout", None)
+    options |= {"protocol": 2, "decode_responses": False}
+    return RedisUrl(
+        kind,
+        nodes,
+        unquote(service),
+        options,
+        sentinel_login,
+        namespace and checked_namespace(namespace),
+        replicas,
+        timeout,
+        failover_timeout,
+    )
+
+
+def _node(text: str, default_port: int) -> Node:
+    if not (found := _NODE.fullmatch(text)) or int(found[3] or 0) > 65535:
+        raise ValueError
+    return found[1] or found[2], int(found[3] or default_port)
