@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench bench-tenants bench-features bench-faktory bench-admin
+.PHONY: demo test lint check chaos bench bench-tenants bench-features bench-faktory bench-admin
 
 demo: .venv/.installed
 	$(BIN)/fairkiq demo
@@ -16,6 +16,9 @@ lint: .venv/.installed
 	$(BIN)/lint-imports
 
 check: lint test
+
+chaos: .venv/.installed
+	PYTHONPATH=tests $(BIN)/python -m chaos
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.compare

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 class Proxy:
     def __init__(self, server, scheme="redis"):
-        self._target = ("127.0.0.1", server.port)
+        self._server = server  # whose port changes in a failover
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"{scheme}://127.0.0.1:{self._listener.getsockname()[1]}"
         self._selector = selectors.DefaultSelector()
@@ -57,10 +57,15 @@ class Proxy:
 
     def _accept(self):
         client, _ = self._listener.accept()
-        server = socket.create_connection(self._target)
+        try:
+            server = socket.create_connection(("127.0.0.1", self._server.port))
+        except ConnectionError:
+            return client.close()
         self._peers |= {client: server, server: client}
         self._selector.register(client, selectors.EVENT_READ, "request")
         self._selector.register(server, selectors.EVENT_READ, "reply")
+        for end in (client, server):
+            end.settimeout(1)  # a frozen reader must not hold up the others
 
     def _forward(self, key):
         if key.fileobj not in self._peers:

@@ -79,14 +79,15 @@ class Server:
     def held(self):
         return sum(self.redis.zcard(key) for key in self.keys("fairkiq:held:*"))
 
-    def pending(self):
+    def pending(self, *also):
         """Whether any job waits or runs, at one instant."""
         script = """
-            for _, pattern in ipairs({'fairkiq:lane:*', 'fairkiq:claims:*', 'queue:*'}) do
-              if redis.call('KEYS', ARGV[1] .. pattern)[1] then return 1 end
+            for _, pattern in ipairs(ARGV) do
+              if redis.call('KEYS', pattern)[1] then return 1 end
             end
         """
-        return bool(self.redis.eval(script, 0, self.prefix))
+        patterns = ("fairkiq:lane:*", "fairkiq:claims:*", "queue:*", *also)
+        return bool(self.redis.eval(script, 0, *(self.prefix + one for one in patterns)))
 
     def make_due(self, key):
         key = self.prefix + key

@@ -26,7 +26,7 @@ class RedisBatches:
             events=list(callbacks),
             **({"parent": parent} if parent else {}),
         )
-        return bool(self._run(request))
+        return bool(self._run(request, replicated=True))
 
     def close(self, batch: str, aborted: bool, parent: str | None) -> None:
         joins = {"parent": parent} if parent else {}

@@ -8,6 +8,7 @@
 load_ties()
 local request = cjson.decode(ARGV[1])
 local key = KEY.batch .. request.batch
+redis.call('SET', KEY.sent .. request.batch, 1, 'PX', 1) -- so that WAIT covers a resend too
 if redis.call('EXISTS', key) == 1 then return 1 end
 if request.parent and not is_joinable(request.parent) then return nil end
 redis.call('HSET', key, 'total', 0, 'description', request.description, 'created_at', score_of(now()))
