@@ -1,20 +1,23 @@
 """SQLAlchemy, Flask and resources, and the examples for FastAPI and Ruby."""
 
+import asyncio
 import base64
 import http.client
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from contextvars import copy_context
 
 import flask
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, event, select, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 from support.fleet import TESTS
 from support.server import free_port
-from support.waiting import drain, wait_for
+from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ConfigError, StoreUnavailable
@@ -63,6 +66,50 @@ def test_jobs_follow_a_sessions_commits_and_savepoints(app, store, session, once
         end()
         session.commit()
     assert (stored(store), store.locks()) == ([], 3)
+
+
+def test_after_a_commit_jobs_go_at_once_until_the_next_write(store, session, once, caplog):
+    event.listen(session, "after_commit", lambda _: once.enqueue("listener"), once=True)
+    with on_commit(session):
+        session.commit()
+        session.execute(select(1))  # as reading an expired attribute does
+        once.enqueue(1)
+        assert stored(store) == ["listener", 1]
+        session.execute(text("CREATE TABLE orders (id)"))
+        once.enqueue("never committed")
+        outliving = copy_context()
+    session.close()
+    outliving.run(once.enqueue, 2)
+    assert (stored(store), "closed with no commit" in caplog.text) == ([2], True)
+
+
+def test_a_job_waits_for_each_session_and_a_batch_for_its_members(app, store, session, once):
+    with Session(session.bind) as other, on_commit(session), on_commit(other):
+        once.enqueue("rolled back")
+        other.commit()
+        session.rollback()
+    with app.batch(on_success=once.bind("too soon")) as late, on_commit(session):
+        once.enqueue(1)
+    session.commit()
+    with on_commit(session), app.batch() as early:
+        once.enqueue(2)
+        session.commit()
+    assert stored(store) == [1, 2]
+    assert [(one.status().closed, one.status().total) for one in (late, early)] == [(True, 1)] * 2
+    store.forget("fairkiq:batch*")
+
+
+async def test_a_cancel_after_the_commit_stops_no_push(store, once):
+    engine = create_async_engine("sqlite+aiosqlite://")
+    async with AsyncSession(engine) as session:
+        with on_commit(session):
+            for number in range(50):
+                await once.aenqueue(number)
+        event.listen(session.sync_session, "after_commit", lambda _: committing.cancel())
+        await asyncio.wait([committing := asyncio.create_task(session.commit())])
+        await until(lambda: store.waiting() == 50)
+    await engine.dispose()
+    assert (committing.cancelled(), stored(store)) == (True, list(range(50)))
 
 
 async def test_and_an_async_sessions(store, once):
@@ -114,6 +161,26 @@ def test_flask_passes_on_its_request_and_its_app(app):
         200,
         401,
     ]
+
+
+def test_a_copied_flask_request_leaves_no_tenant_behind(app):
+    site = flask.Flask("site")
+    init_app(site, app, tenant=lambda: "acme")
+
+    @site.get("/")
+    def view():
+        with ThreadPoolExecutor() as threads:
+            threads.submit(flask.copy_current_request_context(lambda: None)).result()
+        return fairkiq.current_tenant()
+
+    assert (site.test_client().get("/").text, fairkiq.current_tenant()) == ("acme", None)
+
+
+def test_celerys_names_lead_to_ours(app, once):
+    with pytest.raises(AttributeError, match=r"job.enqueue\("):
+        once.delay(1)
+    with pytest.raises(ConfigError, match="use timeout="):
+        app.job(time_limit=5)(lambda: None)
 
 
 async def test_a_resource_is_opened_once_and_closed_after_the_jobs(app, store, job):

@@ -1,6 +1,9 @@
 """A Redis that is away, full, forgetful or behind a bad network."""
 
 import asyncio
+import gc
+import itertools
+import sys
 import time
 
 import pytest
@@ -222,3 +225,23 @@ async def test_no_payload_lives_only_in_a_key_that_expires(app, store):
         gate.set()
         await until(lambda: not store.waiting() + store.claimed())
     assert (store.redis.get("stat:processed"), len(store.take("schedule"))) == (b"2", 1)
+
+
+async def test_memory_is_flat_over_reconnects_and_tenants(make_app, app, store, proxy):
+    worker_app = make_app(url=proxy.url)
+    worker_app.tenant_policy(at="run", max_size=100)(lambda request: True)
+    worker_app.job(name="work")(lambda: None)
+    work, tenants = app.job(name="work")(lambda: None), itertools.count()
+
+    async def objects_after(reconnects):
+        # Each wave loses the reply that claims it, and then gets it on a new connection.
+        for _ in range(reconnects):
+            lost = proxy.lose_replies(1, b'"class":"work"')
+            app.enqueue_many(work.using(tenant=next(tenants)).bind() for _ in range(10))
+            await until(lambda lost=lost: lost and not store.pending())
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    async with worker_app.worker():
+        before = await objects_after(200)
+        assert await objects_after(1000) - before < 10_000  # one for each job

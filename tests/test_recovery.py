@@ -101,8 +101,8 @@ def test_a_killed_child_is_replaced_and_its_jobs_rerun_at_once(fleet):
     assert f"Process {first} ended by signal 9" in worker.log
 
 
-def test_another_host_finishes_a_dead_hosts_jobs(fleet, store):
-    jobs.app.enqueue_many(jobs.gated.bind(number) for number in range(10))
+def test_another_host_finishes_a_dead_hosts_jobs_whatever_their_timeout(fleet, store):
+    jobs.app.enqueue_many(jobs.patient.bind(number) for number in range(10))
     doomed = fleet.worker(lease=2, DYNO="host-a")
     fleet.noted("started", 10)
     survivor = fleet.worker(lease=2, DYNO="host-b")
@@ -189,6 +189,14 @@ def test_a_frozen_workers_late_word_changes_nothing(fleet, store):
     assert numbers(fleet.noted("done", 2)) == [1, 2]
     assert store.redis.hgetall(identity) == claim
     other.signal_all("CONT")
+
+
+def test_no_worker_process_is_a_fork_and_spawned_ones_can_enqueue(fleet):
+    worker = fleet.worker("-p", "2")
+    supervisor = psutil.Process(worker.popen.pid).cmdline()
+    jobs.spawn_producers.enqueue()
+    assert numbers(fleet.noted("done", 2)) == [1, 2]
+    assert [child.cmdline() == supervisor for child in worker.children()] == [False, False]
 
 
 def test_a_job_may_fork_and_terminate_processes(fleet):

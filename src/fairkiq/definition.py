@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
 from fairkiq.client.ref import JobRef
+from fairkiq.core import celery
 from fairkiq.core.options import NO_OVERRIDES, Overrides, UsingOptions, overridden
 from fairkiq.core.registry import JobSpec
 
@@ -67,6 +68,8 @@ class JobDef(Enqueuer[P, R]):
             """A job class's constants and static methods are still there."""
             if name.startswith("__") or name == "_spec":
                 raise AttributeError(name)
+            if not hasattr(self._spec.target, name):
+                raise AttributeError(f"The job {self.name} has no {name!r}.{celery.hint(name)}")
             return getattr(self._spec.target, name)
 
     def __mro_entries__(self, bases: object) -> tuple[Any]:

@@ -60,7 +60,7 @@ class Ledger(Struct):
         return {
             "Accepted jobs that neither finished nor are dead": self._lost(),
             "Jobs that ran and were never accepted": self._phantoms(),
-            "Repeats that no fault explains": [r for r in self.repeats() if not self._struck(r)],
+            "Repeats that no fault explains": self._unexplained(),
             "Caps and unique locks that were exceeded": self._over_caps(),
             "Batch callbacks that were missing, early or doubled": list(self._wrong_callbacks()),
             "Cron ticks that were missing or doubled": list(self._wrong_ticks()),
@@ -68,9 +68,9 @@ class Ledger(Struct):
         }
 
     def repeats(self):
-        """The runs whose attempt was made again."""
+        """Pairs of runs that made the same attempt."""
         by_attempt = sorted(self.runs, key=attrgetter("jid", "attempt"))
-        return [a for a, b in pairwise(by_attempt) if a.jid == b.jid and a.attempt == b.attempt]
+        return [(a, b) for a, b in pairwise(by_attempt) if (a.jid, a.attempt) == (b.jid, b.attempt)]
 
     def peaks(self):
         """The most runs that each scope had at once, of those whose lease was never in doubt."""
@@ -89,6 +89,12 @@ class Ledger(Struct):
 
     def _struck(self, run):
         return any(strike.covers(run) for strike in self.strikes)
+
+    def _unexplained(self):
+        def woke_to_it(first, second):  # it was frozen between the claim and the start
+            return any(one.covers(second) and one.began <= first.began for one in self.strikes)
+
+        return [pair for pair in self.repeats() if not (self._struck(pair[0]) or woke_to_it(*pair))]
 
     def _lost(self):
         return list(self.accepted - {run.jid for run in self.runs if run.succeeded} - self.dead)

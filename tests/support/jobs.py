@@ -51,6 +51,11 @@ def gated(*args):
     note("done")
 
 
+@app.job(timeout=6 * 3600)
+def patient(*args):
+    gated(*args)
+
+
 @app.job
 async def async_gated(*args):
     note("started")
@@ -100,6 +105,16 @@ def fail(message):
 def use_a_pool():
     with multiprocessing.get_context("fork").Pool(2) as pool:  # leaving it sends them TERM
         note("done", result=pool.map(abs, [-1, -2]))
+
+
+def enqueue_quick(number):
+    quick.enqueue(number)
+
+
+@app.job
+def spawn_producers():
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        pool.map(enqueue_quick, [1, 2])
 
 
 @app.job

@@ -60,7 +60,8 @@ class Proxy:
         try:
             server = socket.create_connection(("127.0.0.1", self._server.port))
         except ConnectionError:
-            return client.close()
+            client.close()
+            return
         self._peers |= {client: server, server: client}
         self._selector.register(client, selectors.EVENT_READ, "request")
         self._selector.register(server, selectors.EVENT_READ, "reply")

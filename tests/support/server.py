@@ -80,13 +80,16 @@ class Server:
         return sum(self.redis.zcard(key) for key in self.keys("fairkiq:held:*"))
 
     def pending(self, *also):
-        """Whether any job waits or runs, at one instant."""
+        """Whether any job waits or runs."""
+        return self.has("fairkiq:lane:*", "fairkiq:claims:*", "queue:*", *also)
+
+    def has(self, *patterns):
+        """Whether any key matches, at one instant."""
         script = """
             for _, pattern in ipairs(ARGV) do
               if redis.call('KEYS', pattern)[1] then return 1 end
             end
         """
-        patterns = ("fairkiq:lane:*", "fairkiq:claims:*", "queue:*", *also)
         return bool(self.redis.eval(script, 0, *(self.prefix + one for one in patterns)))
 
     def make_due(self, key):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec import structs
 
 from fairkiq.client.call import Call
+from fairkiq.client.deferral import Finder
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError, Denied
 from fairkiq.core.outcome import Parcel
@@ -52,6 +53,8 @@ class Batch:
         self._description = description
         self._opened = id is not None
         self._parent: str | None = None
+        self.waits_for: set[Finder] = set()
+        """Members wait for these transactions, which may outlast the block."""
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -73,9 +76,8 @@ class Batch:
         """The end of its block does this. Call it yourself if the store was away just then."""
         # A member that fails will run again and open another, so this one is not held against it.
         parent = None if aborted and _is_member_of(self._parent) else self._parent
-        self.client.when_committed(
-            partial(self._store.backend().batches.close, self.id, aborted, parent)
-        )
+        close = partial(self._store.backend().batches.close, self.id, aborted, parent)
+        self.client.when_committed(close, self.waits_for)
 
     def __enter__(self) -> Self:
         if self._opened:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
-from fairkiq.client.deferral import Deferral, OnCommit, chosen_transaction
+from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, chosen_finders
 from fairkiq.client.packing import Packer
 from fairkiq.client.refs import Refs
 from fairkiq.client.shipment import Shipment
@@ -36,8 +36,7 @@ class Client:
         self._middleware = middleware
         self._producer = producer
         self.policy: Engine | None = None
-        self.transactions: list[Callable[[], OnCommit | None]] = []
-        """Each finds the transaction that its caller is in, if any."""
+        self.finders: tuple[Finder, ...] = ()
         self.sequel: Sequel | None = None
 
     def enqueue(
@@ -77,31 +76,32 @@ class Client:
             await self.sequel.arun_new()
         return refs
 
-    def when_committed(self, action: Callable[[], None]) -> None:
+    def when_committed(self, action: Action, also: Iterable[Finder] = ()) -> None:
         """Now, outside a transaction."""
-        if on_commit := self._transaction():
-            on_commit(partial(self._after_commit, action))
+        if transactions := self._transactions(also):
+            self._defer(transactions, action)
         else:
             action()
 
-    def _after_commit(self, action: Callable[[], None]) -> None:
-        token = chosen_transaction.set(None)
-        try:
-            self.when_committed(action)  # another database's transaction may still be open
+    def _defer(self, transactions: list[OnCommit], action: Action) -> None:
+        def act() -> None:
+            action()
             if self.sequel:
                 self.sequel.run_new()
-        finally:
-            chosen_transaction.reset(token)
 
-    def _transaction(self) -> OnCommit | None:
-        if (chosen := chosen_transaction.get()) or not self.transactions:
-            return chosen
-        return next(filter(None, (find() for find in self.transactions)), None)
+        after_all(transactions, act)
+
+    def _transactions(self, also: Iterable[Finder] = ()) -> list[OnCommit]:
+        finders = {*self.finders, *chosen_finders.get(), *also}
+        return [on_commit for find in finders for on_commit in find()]
 
     def _route(self, instead: Producer | None) -> Producer:
         producer = self._producer()  # in any case, since it sets the process up
-        if instead is None and self._transaction():
-            return Deferral(producer, self.when_committed)
+        may_wait = instead is None and (self.finders or chosen_finders.get())
+        if may_wait and (transactions := self._transactions()):
+            for batch in entered.get():
+                batch.waits_for.update(chosen_finders.get())
+            return Deferral(producer, partial(self._defer, transactions))
         return instead or producer
 
     def prepare(self, calls: Iterable[Call], strict: bool = False) -> list[Parcel]:

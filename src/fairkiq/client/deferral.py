@@ -11,16 +11,31 @@ from fairkiq.core.outcome import Parcel, Refusal
 
 log = logging.getLogger("fairkiq")
 
-OnCommit = Callable[[Callable[[], None]], None]
+Action = Callable[[], None]
+OnCommit = Callable[[Action], None]
 """Keeps an action until its transaction commits, and drops it at a rollback."""
+Finder = Callable[[], Sequence[OnCommit]]
+"""Gives the transactions that its caller is in."""
 
-chosen_transaction: ContextVar[OnCommit | None] = ContextVar("fairkiq.transaction", default=None)
+chosen_finders: ContextVar[tuple[Finder, ...]] = ContextVar("fairkiq.transactions", default=())
+
+
+def after_all(transactions: Sequence[OnCommit], action: Action) -> None:
+    left = len(transactions)
+
+    def one_has_committed() -> None:
+        nonlocal left
+        if not (left := left - 1):
+            action()
+
+    for on_commit in transactions:
+        on_commit(one_has_committed)
 
 
 class Deferral:
     """Stands in for the producer. All but the push has happened when its `push` returns."""
 
-    def __init__(self, producer: Producer, later: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(self, producer: Producer, later: OnCommit) -> None:
         self._producer = producer
         self._later = later
         self.refs: dict[str, JobRef] = {}
@@ -44,7 +59,8 @@ class Deferral:
             refusals = self._producer.push(parcels)
         except Exception as error:
             error.add_note(
-                f"The transaction has committed, and {len(parcels):,} jobs were to follow."
+                f"The transaction has committed. Its enqueues from {parcels[0].name} "
+                f"{parcels[0].jid} on were to follow."
             )
             raise
         for refusal in refusals:

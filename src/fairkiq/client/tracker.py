@@ -112,5 +112,5 @@ class _Wait:
 def _untracked(jid: str) -> ConfigError:
     return ConfigError(
         f"There is no record of job {jid!r}. It needs @app.job(track=seconds), and is forgotten "
-        "that long after it ends."
+        "that long after it ends. A job that waits for a transaction's commit has none yet."
     )

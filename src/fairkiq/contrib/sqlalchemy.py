@@ -5,16 +5,27 @@ from fairkiq.core.extras import require
 require("sqlalchemy", "fairkiq.contrib.sqlalchemy")
 
 import asyncio
-from collections.abc import Callable, Iterator
+import logging
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import event
-from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.orm import (
+    ORMExecuteState,
+    Session,
+    SessionTransaction,
+    SessionTransactionOrigin,
+    scoped_session,
+)
 from sqlalchemy.util import await_only
 
-from fairkiq.client.deferral import chosen_transaction
+from fairkiq.client.deferral import Action, OnCommit, chosen_finders
 from fairkiq.core import checks
+from fairkiq.core.errors import ConfigError
+
+log = logging.getLogger("fairkiq")
 
 _KEY = "fairkiq"
 
@@ -32,40 +43,90 @@ def on_commit(session: Any) -> Iterator[None]:
         checks.refuse("What on_commit() waits for", session, "a Session or an AsyncSession")
     if _KEY not in plain.info:
         plain.info[_KEY] = _Waiting(plain, is_async=plain is not session)
-    token = chosen_transaction.set(plain.info[_KEY].add)
+    waiting: _Waiting = plain.info[_KEY]
+    waiting.blocks += 1
+    waiting.has_just_committed = False
+    token = chosen_finders.set((*chosen_finders.get(), waiting.find))
     try:
         yield
     finally:
-        chosen_transaction.reset(token)
+        waiting.blocks -= 1
+        try:
+            chosen_finders.reset(token)
+        except ValueError:
+            raise ConfigError(
+                "on_commit() ended in another context than it began in, and held back no job. In "
+                "FastAPI, use it in the view or in an `async def` dependency."
+            ) from None
 
 
 class _Waiting:
     def __init__(self, session: Session, is_async: bool) -> None:
         self._session = session
         self._is_async = is_async
-        self._actions: dict[SessionTransaction, list[Callable[[], None]]] = {}
-        self._committed: list[Callable[[], None]] = []
+        self._actions: dict[SessionTransaction, list[Action]] = {}
+        self._committed: list[Action] = []
+        self._rolled_back = False
+        self.blocks = 0
+        self.has_just_committed = False
+        """And has written nothing since."""
+        event.listen(session, "after_flush", self._after_flush)
+        event.listen(session, "do_orm_execute", self._on_execute)
         event.listen(session, "after_commit", self._after_commit)
+        event.listen(session, "after_rollback", self._after_rollback)
         event.listen(session, "after_transaction_end", self._after_end)
 
-    def add(self, action: Callable[[], None]) -> None:
+    def find(self) -> list[OnCommit]:
+        return [self._add] if self._expects_a_commit() else []
+
+    def _expects_a_commit(self) -> bool:
+        session, current = self._session, self._innermost()
+        if not self.has_just_committed:
+            return bool(self.blocks or current)  # a task can outlive the block
+        # Merely reading `order.id` after a commit begins a transaction, which nobody commits.
+        if current is None or not current.is_active:
+            return False
+        is_explicit = current.origin is not SessionTransactionOrigin.AUTOBEGIN
+        return bool(is_explicit or session.new or session.dirty or session.deleted)
+
+    def _add(self, action: Action) -> None:
         self._actions.setdefault(self._innermost() or self._session.begin(), []).append(action)
 
     def _innermost(self) -> SessionTransaction | None:
         return self._session.get_nested_transaction() or self._session.get_transaction()
 
+    def _after_flush(self, *details: object) -> None:
+        self.has_just_committed = False
+
+    def _on_execute(self, statement: ORMExecuteState) -> None:
+        self.has_just_committed &= statement.is_select
+
     def _after_commit(self, session: Session) -> None:
         """A savepoint's release counts as one too."""
-        if (ending := self._innermost()) and (actions := self._actions.pop(ending, None)):
+        if ending := self._innermost():
             outer = ending.parent
             while outer and outer.parent and not outer.nested:
                 outer = outer.parent
+            self.has_just_committed = outer is None
+            actions = self._actions.pop(ending, [])
             (self._actions.setdefault(outer, []) if outer else self._committed).extend(actions)
+
+    def _after_rollback(self, session: Session) -> None:
+        self._rolled_back |= not session.in_nested_transaction()
 
     def _after_end(self, session: Session, transaction: SessionTransaction) -> None:
         # Not until now, since an error in `after_commit` would leave the session unusable.
-        self._actions.pop(transaction, None)
+        dropped = self._actions.pop(transaction, None)
         if transaction.parent is None:
-            actions, self._committed = self._committed, []
-            for action in actions:
-                await_only(asyncio.to_thread(action)) if self._is_async else action()
+            if dropped and not (self._rolled_back or sys.exception()):
+                log.warning("A session closed with no commit. Its enqueues are dropped.")
+            actions, self._committed, self._rolled_back = self._committed, [], False
+            if actions and self._is_async:  # the rows are in, so a cancel must not stop this
+                await_only(asyncio.shield(asyncio.to_thread(_do_all, actions)))
+            else:
+                _do_all(actions)
+
+
+def _do_all(actions: list[Action]) -> None:
+    for action in actions:
+        action()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
+from fairkiq.core import celery
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import encodable, show, suggest
 
@@ -21,7 +22,8 @@ def checked(given: Mapping[str, Any], checks: Mapping[str, Check], where: str) -
     """Check named options. None stands for an option that was not given."""
     for name in given:
         if name not in checks:
-            hint = suggest(str(name), checks) or f" It takes {', '.join(checks)}."
+            hint = celery.hint(name) or suggest(str(name), checks)
+            hint = hint or f" It takes {', '.join(checks)}."
             raise ConfigError(f"{where} has no option {name!r}.{hint}")
     return {name: checks[name](name, value) for name, value in given.items() if value is not None}
 

@@ -62,7 +62,7 @@ class Codec:
         except RecursionError:
             self._refuse(f"contains itself, or nests more than {MAX_NESTING} levels deep.")
         except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
-            self._refuse(f"is {show(value)}, which cannot be sent: {error}. Pass an id instead.")
+            self._refuse(f"is {show(value)}, which cannot be sent: {error}. Pass an id or a str.")
         if len(data) > max_size:
             raise too_large(self._label, len(data), max_size)
         if _nests_too_deep(data):

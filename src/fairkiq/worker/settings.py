@@ -61,7 +61,8 @@ class Settings(Struct, frozen=True):
             raise ConfigError(
                 "Every queue is skipped, so this worker would do nothing."
                 if asked or registered
-                else "The app has no jobs. Name the packages that define them in App(jobs=[...])."
+                else "The app has no jobs. Name the packages that define them in App(jobs=[...]), "
+                "or in Django's INSTALLED_APPS."
             )
         return Terms(
             queues=queues,

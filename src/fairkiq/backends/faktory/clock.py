@@ -28,8 +28,8 @@ class Clock:
     def stale(self) -> bool:
         return self._set_at is None or time.monotonic() > self._set_at + TRUSTED_FOR
 
-    def set(self, info: bytes) -> None:
-        theirs = parse_time(msgspec.json.decode(info, type=Info).now)
+    def set(self, info: Info) -> None:
+        theirs = parse_time(info.now)
         self._ahead = 0.0 if theirs is None else theirs - time.time()
         self._set_at = time.monotonic()
 

@@ -11,13 +11,11 @@ from collections import deque
 from collections.abc import Sequence
 from time import monotonic
 
-import msgspec
-
 from fairkiq.backends.faktory import settling
 from fairkiq.backends.faktory.address import Address
-from fairkiq.backends.faktory.clock import INFO, Clock
+from fairkiq.backends.faktory.clock import INFO, Clock, Info
 from fairkiq.backends.faktory.connection import AsyncLink
-from fairkiq.backends.faktory.dialect import FETCH_WAITS, Refusal, Reply, line
+from fairkiq.backends.faktory.dialect import FETCH_WAITS, Refusal, Reply, line, read
 from fairkiq.backends.faktory.settling import Word
 from fairkiq.backends.faktory.translation import FaktoryJob, decode_job, to_payload
 from fairkiq.backends.faktory.turns import Turns
@@ -186,7 +184,7 @@ class FaktoryConsumer:
             raise StoreError(f"Faktory at {self._address.name} gave no job: {reply}.")
         try:
             job = decode_job(reply)
-        except (msgspec.DecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             log.error("A job cannot be read (%s). It waits for its reservation to expire.", error)
             return None
         self._width = min(self._width + 1, MAX_FETCHES)
@@ -204,4 +202,4 @@ class FaktoryConsumer:
     async def _set_clock(self, link: AsyncLink) -> None:
         if not isinstance(info := await link.run(INFO), bytes):
             raise StoreError(f"Faktory at {self._address.name} refused INFO: {info}.")
-        self._clock.set(info)
+        self._clock.set(read(info, Info, self._address.name))

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import msgspec
-
 from fairkiq.backends.faktory.clock import INFO, Info
 from fairkiq.backends.faktory.dialect import line
 from fairkiq.backends.faktory.features import check_queue, refuse
@@ -15,7 +13,7 @@ from fairkiq.core.stats import QueueLoad
 
 class FaktoryControls:
     def __init__(self, pool: Pool) -> None:
-        self._run = pool.run
+        self._run, self._ask = pool.run, pool.ask
 
     def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
         if tenant is not None or queue is None:
@@ -50,13 +48,13 @@ class FaktoryControls:
         }
 
     def _sizes(self) -> dict[str, int]:
-        return msgspec.json.decode(self._run(INFO), type=Info).faktory.queues
+        return self._ask(INFO, Info).faktory.queues
 
     def _latency(self, queue: str) -> float:
         try:
-            reply = self._run(line(b"QUEUE LATENCY", queue.encode()))
+            latencies = self._ask(line(b"QUEUE LATENCY", queue.encode()), dict[str, float])
         except StoreUnavailable:
             raise
         except StoreError:  # before 1.9.2, or the oldest job has no time on it
             return 0.0
-        return msgspec.json.decode(reply, type=dict[str, float]).get(queue, 0.0)
+        return latencies.get(queue, 0.0)

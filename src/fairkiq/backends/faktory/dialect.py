@@ -1,7 +1,7 @@
 """Faktory's protocol, without the I/O: lines go out, and replies come back as in Redis."""
 
 import hashlib
-from typing import Any
+from typing import Any, TypeVar
 
 import hiredis
 import msgspec
@@ -14,10 +14,11 @@ from fairkiq.core.errors import ConfigError, FairkiqError, StoreUnavailable
 from fairkiq.core.text import printable
 from fairkiq.core.values import encode
 
+T = TypeVar("T")
 VERSION = 2
 MAX_ROUNDS = 1_000_000
 FETCH_WAITS = 2.0
-FAILURES = (OSError, hiredis.ProtocolError, msgspec.DecodeError)
+FAILURES = (OSError, hiredis.ProtocolError, msgspec.DecodeError, UnicodeError)
 
 
 class Refusal(Exception):
@@ -54,6 +55,15 @@ def checked(reply: object) -> Reply:
     elif not isinstance(reply, bytes | None):
         raise hiredis.ProtocolError("the reply is not one of Faktory's")
     return reply
+
+
+def read(reply: bytes, kind: type[T], server: str) -> T:
+    try:
+        return msgspec.json.decode(reply, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise ReplyLost(
+            f"Faktory at {server} gave an unreadable reply: {printable(str(error))}."
+        ) from None
 
 
 class TurnedAway(ConnectionError):

@@ -3,16 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
-import msgspec
-
-from fairkiq.backends.faktory.clock import INFO, Clock, format_time
+from fairkiq.backends.faktory.clock import INFO, Clock, Info, format_time
 from fairkiq.backends.faktory.dialect import line
 from fairkiq.backends.faktory.pool import Pool
 from fairkiq.backends.faktory.translation import to_faktory
 from fairkiq.backends.replies import ReplyLost, uncertain
 from fairkiq.core.errors import StoreError
 from fairkiq.core.outcome import Parcel, Refusal
-from fairkiq.core.text import show
+from fairkiq.core.text import printable, show
 
 
 class FaktoryProducer:
@@ -26,18 +24,19 @@ class FaktoryProducer:
         for job, parcel in zip(jobs, parcels, strict=True):
             if parcel.delay:
                 if self._clock.stale:
-                    self._clock.set(self._pool.run(INFO))
+                    self._clock.set(self._pool.ask(INFO, Info))
                 job.at = self._clock.after(parcel.delay)
             elif parcel.at is not None:
                 job.at = format_time(parcel.at)
         try:
-            reply = self._pool.run(line(b"PUSHB", jobs))
+            refused = self._pool.ask(line(b"PUSHB", jobs), dict[str, str])
         except ReplyLost as error:  # a resend would store them twice
             raise uncertain(error, parcels) from None
-        if refused := msgspec.json.decode(reply, type=dict[str, str]):
+        if refused:
             raise StoreError(
                 f"Faktory at {self._pool.name} stored {len(jobs) - len(refused)} of {len(jobs)} "
-                f"jobs. It refused {', '.join(refused)}: {show(next(iter(refused.values())))}."
+                f"jobs. It refused {printable(', '.join(refused))}: "
+                f"{show(next(iter(refused.values())))}."
             )
         return []
 

@@ -35,7 +35,7 @@ def configured_app() -> App:
     app.hooks.around_threads.append(databases.fresh_connections)
     app.hooks.around_async_jobs.append(databases.own_connections)
     if given.get("ON_COMMIT", True):
-        app.client.transactions.append(databases.open_transaction)
+        app.client.finders += (databases.open_transactions,)
     return app
 
 

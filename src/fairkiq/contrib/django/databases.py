@@ -15,12 +15,8 @@ from fairkiq.core.job import Job
 _opened: ContextVar[list[str] | None] = ContextVar("fairkiq.connections", default=None)
 
 
-def open_transaction() -> OnCommit | None:
-    for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block:
-            on_commit: OnCommit = connection.on_commit
-            return on_commit
-    return None
+def open_transactions() -> list[OnCommit]:
+    return [one.on_commit for one in connections.all(initialized_only=True) if one.in_atomic_block]
 
 
 @contextmanager
