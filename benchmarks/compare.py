@@ -1,56 +1,152 @@
-"""Drains no-op jobs with fairkiq and its peers, taking turns, and prints the medians."""
+"""fairkiq beside its peers, case by case. They take turns, and each figure is a median."""
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 from statistics import median
 
-from rich.console import Console
-from rich.progress import track
-
-from benchmarks import peers
+from benchmarks.distance import at_a_distance
+from benchmarks.peers import bullmq, celery, dramatiq, fairkiq, huey, sidekiq, taskiq
 from benchmarks.rig import rig
+
+KINDS = ("def", "async def")
+SLOW = {"BENCH_WAIT": 0.01}
+
+
+def drain(bench, who, **env):
+    bench.fill(who, **env)
+    return [bench.drain(who, **env)]
+
+
+def drain_slow(bench, who):
+    return drain(bench, who, **SLOW, BENCH_JOBS=min(who.jobs, 20_000))
+
+
+def drain_many_slow(bench, who):
+    return drain(bench, who, **SLOW)
+
+
+def drain_from_afar(bench, who):
+    env = {"BENCH_JOBS": 4000 if who.name.startswith("taskiq") else 15_000, **SLOW}
+    bench.fill(who, **env)
+    with at_a_distance(bench.port, 0.001) as url:
+        return [bench.drain(who, **env, BENCH_URL=url)]
+
+
+def enqueue(way, most):
+    return lambda bench, who: [bench.fill(who, way, BENCH_JOBS=min(who.jobs, most))]
+
+
+def pick_up(bench, who):
+    return bench.lags(who, "single")[:2]
+
+
+def noop_contenders():
+    ours = [fairkiq(kind, slots) for slots in (50, 10) for kind in KINDS]
+    mix = replace(fairkiq("def", 50, "on_fairkiq_mix"), settings="a realistic mix, 50 slots")
+    if ruby := sidekiq():
+        settings = "pushed by Ruby, 50 slots"
+        ours.append(replace(fairkiq("def", 50), settings=settings, fill=ruby.fill))
+    return [*ours, mix, bullmq(), ruby, huey(), taskiq(), dramatiq(), celery()]
+
+
+def slow_contenders():
+    return [*(fairkiq(kind, 100) for kind in KINDS), taskiq(), dramatiq(100), huey(100)]
+
+
+def producers(*contenders):
+    return [replace(who, settings="") for who in (fairkiq("def", 10), *contenders) if who]
+
+
+CASES = {
+    "drain": ("No-op jobs", drain, noop_contenders),
+    "slow": (
+        "Jobs that wait 10 ms, where 100 slots allow 10,000 a second",
+        drain_slow,
+        lambda: [*slow_contenders(), bullmq(), sidekiq(100)],
+    ),
+    "many": (
+        "Jobs that wait 10 ms, with 1,000 slots",
+        drain_many_slow,
+        lambda: [fairkiq("async def", 1000), taskiq(1000)],
+    ),
+    "far": ("Jobs that wait 10 ms, 1 ms from Redis", drain_from_afar, slow_contenders),
+    "enqueue": (
+        "Enqueueing one at a time",
+        enqueue("single", 30_000),
+        lambda: producers(huey(), dramatiq(), taskiq(), celery(), sidekiq(), bullmq()),
+    ),
+    "aenqueue": (
+        "Enqueueing from 100 tasks",
+        enqueue("concurrent", 100_000),
+        lambda: producers(taskiq()),
+    ),
+    "bulk": (
+        "Enqueueing in bulk",
+        enqueue("bulk", 300_000),
+        lambda: producers(sidekiq() and replace(sidekiq(), jobs=300_000), bullmq()),
+    ),
+    "pickup": (
+        "From an enqueue to its start on an idle worker",
+        pick_up,
+        lambda: [fairkiq("def", 10), huey(), taskiq(), dramatiq(), celery()],
+    ),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--chart", metavar="FILE", help="draw the no-op drain")
     options = parser.parse_args()
 
-    contenders = [peers.fairkiq(kind, slots) for slots in (50, 10) for kind in ("def", "async def")]
-    if not options.alone:
-        contenders += filter(None, [peers.sidekiq(), *peers.python_peers()])
-
-    drained, enqueued = defaultdict(list), defaultdict(list)
     with rig() as bench:
-        print(f"{bench.describe()}. Medians of {options.rounds} rounds.\n")
-        turns = contenders * options.rounds
-        for who in track(turns, "Measuring", console=Console(stderr=True), auto_refresh=False):
-            way = who.fill[-1]
-            if way == "bulk":
-                bench.redis.flushall()
-                single = bench.measure([*who.fill[:-1], "single"], BENCH_JOBS=30_000)
-                enqueued[who.name, "one at a time"].append(single)
-            bench.redis.flushall()
-            rate = bench.measure(who.fill, BENCH_JOBS=who.jobs)
-            enqueued[who.name, "one at a time" if way == "single" else "in bulk"].append(rate)
-            drained[id(who)].append(bench.measure(who.work, BENCH_JOBS=who.jobs, **who.env))
-    print_tables(contenders, drained, enqueued)
+        print(f"{bench.describe()}. Medians of {options.rounds} rounds.")
+        for case in options.only:
+            title, measure, contenders = CASES[case]
+            chosen = [w for w in contenders() if w and (w.family == "fairkiq" or not options.alone)]
+            figures = defaultdict(list)
+            for who in chosen * options.rounds:
+                figures[who].append(measure(bench, who))
+            print(f"\n{title}\n")
+            (print_lags if case == "pickup" else print_rates)(figures)
+            if case == "drain" and options.chart:
+                from benchmarks.chart import draw_rates
+
+                draw_rates(
+                    options.chart, {who: median(r for (r,) in figures[who]) for who in chosen}
+                )
 
 
-def print_tables(contenders, drained, enqueued):
-    best = max((median(drained[id(who)]) for who in contenders if who.is_python_peer), default=0)
-    print("| Worker | Settings | Jobs/s | Lowest to highest | To the fastest Python peer |")
-    print("|---|---|--:|--:|--:|")
-    for who in contenders:
-        rates = drained[id(who)]
-        ratio = f"{median(rates) / best:.1f}x" if best else ""
-        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-        print(f"| {who.name} | {who.settings} | {median(rates):,.0f} | {spread} | {ratio} |")
+def print_rates(figures):
+    """Ours are also given as multiples of each family's fastest."""
+    rates = {who: [rate for (rate,) in rounds] for who, rounds in figures.items()}
+    best = defaultdict(float)
+    for who in rates:
+        if who.family != "fairkiq":
+            best[who.family] = max(best[who.family], median(rates[who]))
+    families = [family for family in ("Python", "Sidekiq", "BullMQ") if family in best]
+    print_row("Queue", "Jobs/s", "Range", *(f"To {family}" for family in families))
+    print("|---|" + "--:|" * (2 + len(families)))
+    for who, own in rates.items():
+        ratios = [f"{median(own) / best[one]:.2f}x" * (who.family == "fairkiq") for one in families]
+        print_row(label(who), f"{median(own):,.0f}", f"{min(own):,.0f} to {max(own):,.0f}", *ratios)
 
-    print("\n| Producer | Enqueue | Jobs/s |\n|---|---|--:|")
-    for (name, way), rates in enqueued.items():
-        print(f"| {name} | {way} | {median(rates):,.0f} |")
+
+def print_lags(figures):
+    print("| Queue | p50 | p99 |\n|---|--:|--:|")
+    for who, rounds in figures.items():
+        print_row(label(who), *(f"{median(lags):.2f} ms" for lags in zip(*rounds, strict=True)))
+
+
+def label(who):
+    return ", ".join(filter(None, (who.name, who.settings)))
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

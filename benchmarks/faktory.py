@@ -8,9 +8,10 @@ import sys
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from benchmarks import peers
-from benchmarks.compare import print_tables
+from benchmarks.compare import print_rates
 from benchmarks.rig import free_port, rig, wait_for
 
 JOBS = 30_000
@@ -48,17 +49,22 @@ def main():
     contenders = [peers.fairkiq(kind, slots) for slots in (50, 10) for kind in ("def", "async def")]
     if not options.alone:
         contenders += peers.faktory_peers()
+    producers = {way: replace(contenders[0], settings=way) for way in ("single", "bulk")}
     drained, enqueued = defaultdict(list), defaultdict(list)
     with rig() as bench:
-        for who in contenders * options.rounds:
-            for fill in [who.fill, [*who.fill[:-1], "single"]][: 1 + (who is contenders[0])]:
+        for _ in range(options.rounds):
+            for way, who in producers.items():
                 with faktory() as url:
-                    env = {"BENCH_URL": url, "BENCH_JOBS": JOBS, **who.env}
-                    way = "one at a time" if fill[-1] == "single" else "in bulk"
-                    enqueued[who.name, way].append(bench.measure(fill, **env))
-                    if fill is who.fill:
-                        drained[id(who)].append(bench.measure(who.work, **env))
-    print_tables(contenders, drained, enqueued)
+                    enqueued[who].append([bench.fill(who, way, BENCH_URL=url, BENCH_JOBS=JOBS)])
+            for who in contenders:
+                with faktory() as url:
+                    rate = bench.fill(who, BENCH_URL=url, BENCH_JOBS=JOBS)
+                    drained[who].append([bench.drain(who, BENCH_URL=url, BENCH_JOBS=JOBS)])
+                if who.family != "fairkiq":
+                    enqueued[who].append([rate])
+    for title, figures in (("Draining", drained), ("Enqueueing", enqueued)):
+        print(f"\n{title}\n")
+        print_rates(figures)
 
 
 if __name__ == "__main__":

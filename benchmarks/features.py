@@ -9,8 +9,6 @@ from statistics import median
 from benchmarks import peers
 from benchmarks.rig import free_port, rig
 
-JOBS = 300_000
-
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -38,17 +36,14 @@ def main():
             env, flags = cases[case]
             for kind in ("def", "async def"):
                 who = peers.fairkiq(kind, 50)
-                bench.redis.flushall()
-                rates[case, "bulk"].append(bench.measure(who.fill, BENCH_JOBS=JOBS, **env))
-                rates[case, kind].append(bench.measure(who.work + flags, BENCH_JOBS=JOBS, **env))
-            bench.redis.flushall()
-            single = [*who.fill[:-1], "single"]
-            rates[case, "single"].append(bench.measure(single, BENCH_JOBS=JOBS // 10, **env))
+                who.work += flags
+                rates[case, "bulk"].append(bench.fill(who, **env))
+                rates[case, kind].append(bench.drain(who, **env))
+            rates[case, "single"].append(bench.fill(who, "single", BENCH_JOBS=30_000, **env))
         huey, peer_rates = peers.huey(), []
         for _ in range(options.rounds):
-            bench.redis.flushall()
-            bench.measure(huey.fill, BENCH_JOBS=huey.jobs)
-            peer_rates.append(bench.measure(huey.work, BENCH_JOBS=huey.jobs))
+            bench.fill(huey)
+            peer_rates.append(bench.drain(huey))
 
     print(f"{huey.name} drains {median(peer_rates):,.0f} plain jobs a second.\n")
     print("| With | Drain, `def` | Drain, `async def` | `enqueue` | `enqueue_many` |")

@@ -16,6 +16,7 @@ from fairkiq.backends.redis.embedded import server_program
 
 CONTENDERS = Path(__file__).parent / "contenders"
 PATIENCE = 300
+START_UP = 2.0
 
 
 def wait_for(condition, what, every=0.05):
@@ -29,6 +30,7 @@ def wait_for(condition, what, every=0.05):
 
 class Rig:
     def __init__(self, port, folder):
+        self.port = port
         self.url = f"redis://127.0.0.1:{port}/0"
         self.redis = redis.Redis.from_url(self.url)
         self.folder = Path(folder)
@@ -50,8 +52,7 @@ class Rig:
     def running(self, command, **env):
         """A contender's process, with everything that it starts."""
         self.result.write_text("")
-        env = {**os.environ, **{name: str(value) for name, value in env.items()}}
-        env = {"BENCH_URL": self.url, "BENCH_RESULT": str(self.result), **env}
+        env = self._environment(env)
         with (self.folder / "log").open("w") as log:
             process = subprocess.Popen(command, cwd=CONTENDERS, env=env, stdout=log, stderr=log)
         try:
@@ -68,10 +69,40 @@ class Rig:
     def measure(self, command, **env):
         """Run a command until it reports its figure."""
         with self.running(command, **env) as process:
-            wait_for(lambda: process.poll() is not None or self.reported(), command)
-            if not self.reported():
-                raise RuntimeError(f"{command} failed:\n{(self.folder / 'log').read_text()}")
-        return float(self.result.read_text())
+            return self.figures(process)[0]
+
+    def figures(self, process):
+        wait_for(lambda: process.poll() is not None or self.reported(), process.args)
+        if not self.reported():
+            raise RuntimeError(f"{process.args} failed:\n{(self.folder / 'log').read_text()}")
+        return list(map(float, self.result.read_text().split()))
+
+    def fill(self, who, way=None, **env):
+        """Empty Redis, and return the rate at which the contender fills it."""
+        self.redis.flushall()
+        command = who.filling(way) if way else who.fill
+        return self.measure(command, **{"BENCH_JOBS": who.jobs, **who.env, **env})
+
+    def drain(self, who, **env):
+        return self.measure(who.work, **{"BENCH_JOBS": who.jobs, **who.env, **env})
+
+    def lags(self, who, way, jobs=1000):
+        """The p50, p99 and worst ms from a job's time to its start, on an idle worker."""
+        self.redis.flushall()
+        env = {"BENCH_JOBS": jobs, "BENCH_PACED": 1, **who.env}
+        with self.running(who.work, **env) as worker:
+            time.sleep(START_UP)
+            subprocess.run(who.filling(way), cwd=CONTENDERS, env=self._environment(env), check=True)
+            return self.figures(worker)
+
+    def cpu(self):
+        """Seconds that Redis has used."""
+        info = self.redis.info("cpu")
+        return info["used_cpu_sys"] + info["used_cpu_user"]
+
+    def _environment(self, env):
+        ours = {"BENCH_URL": self.url, "BENCH_RESULT": self.result, **env}
+        return {**os.environ, **{name: str(value) for name, value in ours.items()}}
 
     def reported(self):
         return self.result.read_text().endswith("\n")

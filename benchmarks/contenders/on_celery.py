@@ -7,7 +7,7 @@ app.conf.update(task_ignore_result=True, worker_prefetch_multiplier=100)
 
 @app.task(name="noop")
 def noop(number, text, flag):
-    tally.count()
+    tally.work(number)
 
 
 if __name__ == "__main__":

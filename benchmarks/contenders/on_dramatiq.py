@@ -7,7 +7,7 @@ dramatiq.set_broker(RedisBroker(url=tally.URL))
 
 @dramatiq.actor
 def noop(number, text, flag):
-    tally.count()
+    tally.work(number)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ huey = RedisHuey("bench", url=tally.URL, results=False)
 
 @huey.task()
 def noop(number, text, flag):
-    tally.count()
+    tally.work(number)
 
 
 if __name__ == "__main__":

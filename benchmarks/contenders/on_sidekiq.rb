@@ -4,9 +4,10 @@ require "redis/connection/hiredis"
 
 JOBS = Integer(ENV.fetch("BENCH_JOBS"))
 WARM_UP = JOBS / 10
+WAIT = Float(ENV.fetch("BENCH_WAIT", 0))
 
 Redis.silence_deprecations = true
-Sidekiq.redis = {url: ENV.fetch("BENCH_URL"), driver: :hiredis}
+Sidekiq.redis = {url: ENV.fetch("BENCH_URL"), driver: :hiredis, size: 110}
 Sidekiq.logger.level = Logger::ERROR
 
 def clock = Process.clock_gettime(Process::CLOCK_MONOTONIC)
@@ -18,6 +19,7 @@ class Noop
   @@done = 0
 
   def perform(number, text, flag)
+    sleep WAIT if WAIT > 0
     @@done += 1
     @@started = clock if @@done == WARM_UP
     report((JOBS - WARM_UP) / (clock - @@started)) if @@done == JOBS
