@@ -99,7 +99,7 @@ def testing_kit(bench):
     def one_test(number):
         with testing.fake(app) as jobs:
             job.enqueue(number)
-            jobs.assert_enqueued(job, number)
+            jobs.assert_enqueued(job.bind(number))
             jobs.drain()
 
     yield "A test that enqueues, asserts and drains under `fake`", microseconds(one_test, 500), "µs"

@@ -14,13 +14,14 @@ function report(jobs, started) {
 
 async function fill(size) {
   const queue = new Queue("bench", { connection, defaultJobOptions: { removeOnComplete: true } });
-  const started = performance.now();
+  let started;
   for (let first = 0; first < JOBS; first += size) {
+    if (first === WARM_UP) started = performance.now();
     const data = (_, n) => ({ name: "noop", data: [first + n, "a short string", true] });
     const jobs = Array.from({ length: Math.min(size, JOBS - first) }, data);
     await (size > 1 ? queue.addBulk(jobs) : queue.add("noop", jobs[0].data));
   }
-  report(JOBS, started);
+  report(JOBS - WARM_UP, started);
   await queue.close();
 }
 

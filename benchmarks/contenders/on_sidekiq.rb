@@ -26,9 +26,14 @@ class Noop
   end
 end
 
-if __FILE__ == $0
-  started = clock
-  calls = JOBS.times.map { |number| [number, "a short string", true] }
+def enqueue(numbers)
+  calls = numbers.map { |number| [number, "a short string", true] }
   ARGV[0] == "bulk" ? Noop.perform_bulk(calls) : calls.each { |args| Noop.perform_async(*args) }
-  report(JOBS / (clock - started))
+end
+
+if __FILE__ == $0
+  enqueue(0...WARM_UP)
+  started = clock
+  enqueue(WARM_UP...JOBS)
+  report((JOBS - WARM_UP) / (clock - started))
 end

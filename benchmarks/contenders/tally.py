@@ -54,10 +54,17 @@ def report(*figures):
 
 def fill(**ways):
     """Enqueue the jobs in the way that the command line names, and report that rate."""
-    started = time.perf_counter()
-    ways[sys.argv[1]]((number, TEXT, True) for number in (_paced() if PACED else range(JOBS)))
+    numbers = _paced() if PACED else itertools.chain.from_iterable(_warm_up_and_rest())
+    ways[sys.argv[1]]((number, TEXT, True) for number in numbers)
     if not PACED:
-        report(JOBS / (time.perf_counter() - started))
+        report((JOBS - WARM_UP) / (time.perf_counter() - _started))
+
+
+def _warm_up_and_rest():
+    global _started
+    yield range(WARM_UP)
+    _started = time.perf_counter()
+    yield range(WARM_UP, JOBS)
 
 
 def _paced():

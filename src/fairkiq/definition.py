@@ -40,11 +40,11 @@ class Enqueuer(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
         call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
-        return self._client.enqueue((call,), strict=True)[0]
+        return self._client.enqueue_one(call)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
         call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
-        return (await self._client.aenqueue((call,), strict=True))[0]
+        return await self._client.aenqueue_one(call)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} queue={self.queue!r}>"

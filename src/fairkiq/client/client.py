@@ -1,5 +1,6 @@
 """Enqueues calls. Sync and async differ only in how a shipment is pushed."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -9,8 +10,9 @@ from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
 from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, chosen_finders
 from fairkiq.client.packing import Packer
-from fairkiq.client.refs import Refs
-from fairkiq.client.shipment import Shipment
+from fairkiq.client.ref import JobRef
+from fairkiq.client.refs import JID_BYTES, Refs
+from fairkiq.client.shipment import Shipment, denial_for, denials
 from fairkiq.client.tracker import Tracker
 from fairkiq.core.middleware import Chain
 from fairkiq.core.outcome import Parcel, Refusal
@@ -39,6 +41,20 @@ class Client:
         self.finders: tuple[Finder, ...] = ()
         self.sequel: Sequel | None = None
 
+    def enqueue_one(self, call: Call) -> JobRef:
+        producer = self._route(None)
+        if not (parcels := self._unaccompanied(call, producer)):
+            return self.enqueue((call,), True, producer)[0]
+        denied = self.policy and self.policy.screen(parcels)
+        return self._ref(parcels[0], denials(denied) if denied else producer.push(parcels))
+
+    async def aenqueue_one(self, call: Call) -> JobRef:
+        producer = self._route(None)
+        if not (parcels := self._unaccompanied(call, producer)):
+            return (await self.aenqueue((call,), True, producer))[0]
+        denied = self.policy and await self.policy.ascreen(parcels)
+        return self._ref(parcels[0], denials(denied) if denied else await producer.apush(parcels))
+
     def enqueue(
         self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
     ) -> Refs:
@@ -47,7 +63,7 @@ class Client:
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
-                    shipment.deny(self.policy.screen(shipment.parcels))
+                    shipment.refuse(denials(self.policy.screen(shipment.parcels)))
                 if shipment.parcels:
                     shipment.refuse(producer.push(shipment.parcels))
             if strict and shipment.denial:
@@ -65,7 +81,7 @@ class Client:
         for shipment in self._shipments(calls, refs):
             with shipment:
                 if self.policy:
-                    shipment.deny(await self.policy.ascreen(shipment.parcels))
+                    shipment.refuse(denials(await self.policy.ascreen(shipment.parcels)))
                 if shipment.parcels:
                     shipment.refuse(await producer.apush(shipment.parcels))
             if strict and shipment.denial:
@@ -114,25 +130,26 @@ class Client:
         return tray.parcels
 
     def _shipments(self, calls: Iterable[Call], refs: Refs) -> Iterator[Shipment]:
-        packer, batch = self.packer, surrounding_batch(self) if entered.get() else None
-        shipment = Shipment(packer, self._middleware, refs, batch)
-        try:
-            for call in calls:
-                if type(call) is not Call or call.packer is not packer:
-                    packer.check("enqueue_many", call)
-                if shipment.add(call):
-                    full, shipment = (
-                        shipment,
-                        Shipment(packer, self._middleware, refs, batch),
-                    )
-                    yield full
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            shipment.abort(error)
-            raise
-        if shipment.parcels:
-            yield shipment
+        batch = surrounding_batch(self) if entered.get() else None
+        numbered, more = zip(calls, refs.jids(), strict=False), True
+        while more:
+            shipment = Shipment(self.packer, self._middleware, refs, batch)
+            more = shipment.load(numbered)
+            if shipment.parcels:
+                yield shipment
+
+    def _unaccompanied(self, call: Call, producer: Producer) -> list[Parcel]:
+        """Its parcel, unless middleware, a test, a batch or a transaction needs a shipment."""
+        if self._middleware.layers or self.sequel or entered.get() or type(producer) is Deferral:
+            return []
+        return [self.packer.parcel(call, self.packer.job(call, os.urandom(JID_BYTES).hex()))]
+
+    def _ref(self, parcel: Parcel, refusals: list[Refusal]) -> JobRef:
+        if not refusals:
+            return JobRef(parcel.jid, True, None, self.tracker)
+        if denial := denial_for(refusals[0]):
+            raise denial
+        return JobRef(refusals[0].jid, False, refusals[0].reason, self.tracker)
 
 
 class _Tray:

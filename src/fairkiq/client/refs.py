@@ -1,8 +1,9 @@
 """The receipts of one enqueue, however many, in almost no memory."""
 
 import os
-from collections.abc import Iterable, Sequence
-from hashlib import blake2s
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import shake_128
+from itertools import chain, count
 from typing import TYPE_CHECKING, overload
 
 from fairkiq.client.ref import JobRef
@@ -10,29 +11,39 @@ from fairkiq.client.ref import JobRef
 if TYPE_CHECKING:
     from fairkiq.client.tracker import Tracker
 
+JID_BYTES = 12
+BLOCK = 28  # jids from one hash
+
 
 class Refs(Sequence[JobRef]):
     """Each jid follows from a secret seed and its position, so only exceptions are kept."""
 
-    __slots__ = ("_exceptions", "_seed", "_tracker", "size")
+    __slots__ = ("_seed", "_tracker", "exceptions", "size")
 
     def __init__(self, tracker: "Tracker") -> None:
         self._tracker = tracker
         self._seed = os.urandom(16)
-        self._exceptions: dict[int, JobRef] = {}
+        self.exceptions: dict[int, JobRef] = {}
         self.size = 0
 
-    def jid(self, index: int) -> str:
-        return blake2s(self._seed + index.to_bytes(8), digest_size=12).hexdigest()
+    def jids(self) -> Iterator[str]:
+        return chain.from_iterable(map(self._block, count()))
+
+    def _block(self, number: int) -> list[str]:
+        digest = shake_128(self._seed + number.to_bytes(8)).digest(BLOCK * JID_BYTES)
+        return digest.hex(" ", JID_BYTES).split()
+
+    def ref(self, jid: str) -> JobRef:
+        return JobRef(jid, True, None, self._tracker)
 
     def amend(self, index: int, jid: str, reason: str | None = None) -> JobRef:
-        ref = self._exceptions[index] = JobRef(jid, reason is None, reason, self._tracker)
+        ref = self.exceptions[index] = JobRef(jid, reason is None, reason, self._tracker)
         return ref
 
     def pinned(self) -> dict[str, JobRef]:
         """Keep each as an object, so that it can be changed later."""
-        self._exceptions = dict(enumerate(self))
-        return {ref.jid: ref for ref in self._exceptions.values() if ref.enqueued}
+        self.exceptions = dict(enumerate(self))
+        return {ref.jid: ref for ref in self.exceptions.values() if ref.enqueued}
 
     def __len__(self) -> int:
         return self.size
@@ -44,10 +55,12 @@ class Refs(Sequence[JobRef]):
     def __getitem__(self, index: int | slice) -> JobRef | list[JobRef]:
         if isinstance(index, slice):
             return [self[position] for position in range(self.size)[index]]
-        position = range(self.size)[index]
-        return self._exceptions.get(position) or JobRef(
-            self.jid(position), True, None, self._tracker
-        )
+        block, place = divmod(position := range(self.size)[index], BLOCK)
+        return self.exceptions.get(position) or self.ref(self._block(block)[place])
+
+    def __iter__(self) -> Iterator[JobRef]:
+        for position, jid in zip(range(self.size), self.jids(), strict=False):
+            yield self.exceptions.get(position) or self.ref(jid)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Refs | list) and list(self) == list(other)

@@ -1,6 +1,8 @@
 """The jobs of one atomic push, each waiting inside its client middleware for the result."""
 
+from collections.abc import Iterator, Sequence
 from contextvars import Context, copy_context
+from itertools import islice
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.client.call import Call
@@ -20,6 +22,17 @@ _DENIALS = {
 }
 
 
+def denials(parcels: list[Parcel]) -> list[Refusal]:
+    return [Refusal(parcel, "denied", parcel.jid) for parcel in parcels]
+
+
+def denial_for(refusal: Refusal) -> Denied | None:
+    """What a single enqueue raises. A duplicate raises nothing."""
+    parcel, reason = refusal.parcel, refusal.reason
+    why = _DENIALS.get(reason)
+    return Denied(why.format(parcel.name, show(parcel.lane.tenant)), reason) if why else None
+
+
 class Shipment:
     """Use it as a context manager around the push."""
 
@@ -30,35 +43,52 @@ class Shipment:
         self._refs = refs
         self._batch = batch
         self._first = refs.size
-        self._size = 0
         self._waiting: list[tuple[int, Context, Passage]] = []
-        self._positions: list[int] = []
+        self._positions: Sequence[int] = ()
         self.parcels: list[Parcel] = []
         self.denial: Denied | None = None
 
-    def add(self, call: Call) -> bool:
-        """Returns whether the shipment is now full."""
-        refs, position = self._refs, self._refs.size
-        job = self._packer.job(call, jid := refs.jid(position))
-        job.batch = call.callback_for or self._batch
-        if not self._layers:
-            parcel = self._packer.parcel(call, job)
+    def load(self, calls: Iterator[tuple[Call, str]]) -> bool:
+        """Take calls with their jids. Returns whether any may be left."""
+        parcels, size = self.parcels, 0
+        packed = self._pass(calls) if self._layers else self._packer.parcels(calls, self._batch)
+        try:
+            for parcel in islice(packed, MAX_PUSH_JOBS):
+                parcels.append(parcel)
+                if (size := size + len(parcel.payload)) >= MAX_PUSH_BYTES:
+                    return True
+        except BaseException as error:
+            # The caller's error ends the enqueue, whatever the middleware makes of it.
+            if self._settle(error) is not error:
+                self._note(error, self._first)
+            raise
+        finally:
+            self._count(len(parcels))
+        return len(parcels) == MAX_PUSH_JOBS
+
+    def _count(self, loaded: int) -> None:
+        if self._layers:
+            self._positions = [position for position, _, _ in self._waiting]
         else:
+            self._refs.size += loaded
+            self._positions = range(self._first, self._refs.size)
+
+    def _pass(self, calls: Iterator[tuple[Call, str]]) -> Iterator[Parcel]:
+        """Through the middleware, as far as its yields."""
+        refs, packer = self._refs, self._packer
+        for call, jid in calls:
+            job = packer.job(packer.check("enqueue_many", call), jid, self._batch)
             # Many jobs wait at their yield together. None may see what another's layers set.
-            context, passage = copy_context(), Passage()
-            passed = context.run(self._descend, passage, call, job)
-            if passed is None or passed.jid != jid:
-                refs.amend(position, job.jid, None if passed else "stopped")
-            if passed is None:
-                refs.size += 1
-                return False
-            parcel = passed
-            self._waiting.append((position, context, passage))
-        refs.size += 1
-        self._positions.append(position)
-        self.parcels.append(parcel)
-        self._size += len(parcel.payload)
-        return len(self.parcels) >= MAX_PUSH_JOBS or self._size >= MAX_PUSH_BYTES
+            context, passage, position = copy_context(), Passage(), refs.size
+            parcel = context.run(self._descend, passage, call, job)
+            refs.size += 1
+            if parcel is None:
+                refs.amend(position, job.jid, "stopped")
+            else:
+                is_renamed = parcel.jid != jid
+                passage.result = refs.amend(position, parcel.jid) if is_renamed else refs.ref(jid)
+                self._waiting.append((position, context, passage))
+                yield parcel
 
     def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
         if not self._only_watched:
@@ -77,9 +107,6 @@ class Shipment:
             raise passage.error
         return None
 
-    def deny(self, parcels: list[Parcel]) -> None:
-        self.refuse([Refusal(parcel, "denied", parcel.jid) for parcel in parcels])
-
     def refuse(self, refusals: list[Refusal]) -> None:
         if not refusals:
             return
@@ -88,9 +115,7 @@ class Shipment:
             self._refs.amend(aboard.pop(id(refusal.parcel)), refusal.jid, refusal.reason)
         self.parcels = [parcel for parcel in self.parcels if id(parcel) in aboard]
         self._positions = list(aboard.values())
-        parcel, reason = refusals[0].parcel, refusals[0].reason
-        if why := _DENIALS.get(reason):
-            self.denial = Denied(why.format(parcel.name, show(parcel.lane.tenant)), reason)
+        self.denial = denial_for(refusals[0]) or self.denial
 
     def __enter__(self) -> None:
         pass
@@ -102,11 +127,6 @@ class Shipment:
             raise escaped
         return escaped is None
 
-    def abort(self, error: BaseException) -> None:
-        """The caller's error ends the enqueue, whatever the middleware makes of it."""
-        if self._settle(error) is not error:
-            self._note(error, self._first)
-
     def _note(self, error: BaseException, handled: int) -> None:
         if handled:
             error.add_note(f"The first {handled:,} calls were handled, and their jobs stored.")
@@ -115,7 +135,7 @@ class Shipment:
         """Resume the middleware, and return the first error that it lets through."""
         escaped = None if self._waiting else error
         for index, context, passage in self._waiting:
-            passage.result = self._refs[index]
+            passage.result = self._refs.exceptions.get(index, passage.result)
             if error:
                 passage.fail(error)
                 self._refs.amend(index, passage.result.jid, "stopped")

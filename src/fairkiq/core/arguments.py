@@ -14,6 +14,7 @@ from fairkiq.core.errors import ArgumentError
 from fairkiq.core.values import Codec, encode, too_large
 
 WITH_PRIORITY = "with_priority"
+SHAPES = 64  # of calls, that are remembered for each job
 
 Parameter = inspect.Parameter
 
@@ -37,10 +38,28 @@ class Signature:
         self.labels = self.positional + [f"*{name}" for name in named(Parameter.VAR_POSITIONAL)]
         self._only_keywords = bool(parameters) and not (self.positional or self._more_args)
         # Binding is slow, and a job is called in only a few shapes.
-        self._codecs_for = lru_cache(maxsize=64)(self._bind)
+        self._codecs_for = lru_cache(maxsize=SHAPES)(self._bind)
+        self._plain_calls: set[tuple[type, ...]] = set()
+        """The types of positional calls in which no argument needs any work."""
 
     def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int) -> Raw:
         """The payload's `args`: keyword arguments, if there are any, are its last item."""
+        is_plain = not kwargs and tuple(map(type, args)) in self._plain_calls
+        dumped = args if is_plain else self._dump_each(args, kwargs, max_size)
+        try:
+            if len(data := encode(dumped)) <= max_size:
+                return Raw(data)
+            problem = too_large(f"The payload of {self._job}", len(data), max_size)
+        except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
+            problem = ArgumentError(f"The arguments of {self._job} cannot be sent: {error}.")
+        codecs = self._codecs_for(len(args), *kwargs)
+        for codec, value in zip(codecs, (*args, *kwargs.values()), strict=True):
+            codec.dump(value, max_size)  # names the argument, if one alone is at fault
+        raise problem
+
+    def _dump_each(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int
+    ) -> list[Any]:
         codecs = self._codecs_for(len(args), *kwargs)
         values = (*args, *kwargs.values()) if kwargs else args
         dumped = [
@@ -49,15 +68,9 @@ class Signature:
         ]
         if kwargs:
             dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
-        try:
-            if len(data := encode(dumped)) <= max_size:
-                return Raw(data)
-            problem = too_large(f"The payload of {self._job}", len(data), max_size)
-        except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
-            problem = ArgumentError(f"The arguments of {self._job} cannot be sent: {error}.")
-        for codec, value in zip(codecs, values, strict=True):
-            codec.dump(value, max_size)  # names the argument, if one alone is at fault
-        raise problem
+        elif len(self._plain_calls) < SHAPES and Raw not in map(type, dumped):
+            self._plain_calls.add(tuple(map(type, args)))
+        return dumped
 
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Give decoded arguments their annotated types, in place."""

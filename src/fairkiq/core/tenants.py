@@ -9,6 +9,7 @@ from fairkiq.core.errors import ArgumentError
 from fairkiq.core.text import show
 
 TenantId = str | int | UUID
+_IDS = frozenset({str, int, UUID})  # the usual first arguments, which are quick to rule out
 
 
 def tenant_id(name: str, value: object) -> str | None:
@@ -40,12 +41,14 @@ class TenantFinder:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], surrounding: str | None
     ) -> str | None:
         key, position = self._key, self._position
+        if position is None and not kwargs and (not args or type(args[0]) in _IDS):
+            return surrounding
         named = args[position] if position is not None and position < len(args) else kwargs.get(key)
         if named is not None and (tenant := tenant_id(key, named)):
             return tenant
 
         first = args[0] if args else kwargs.get(self._first or "")
-        if first is None or isinstance(first, str | int) or not isinstance(first, Mapping):
+        if first is None or not isinstance(first, Mapping):
             return surrounding
         tenant = tenant_id(key, first.get(key))
         if tenant and surrounding and tenant != surrounding:

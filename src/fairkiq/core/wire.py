@@ -107,6 +107,13 @@ class Wire:
             raise too_large(f"The payload of {job.name}", len(data), self.max_size)
         return data
 
+    def stencil(self, payload: bytes, args: Raw, jid: str) -> tuple[bytes, bytes, bytes]:
+        """Of a payload that `write` made, what stands before, between and after these two."""
+        start = payload.index(b'"args":') + len(b'"args":')
+        end = start + len(args)
+        at = payload.index(b'"jid":"', end) + len(b'"jid":"')
+        return payload[:start], payload[end:at], payload[at + len(jid) :]
+
     def read(self, payload: bytes) -> Envelope:
         try:
             envelope: Any = self._decode(payload)
@@ -116,7 +123,7 @@ class Wire:
                 envelope.custom = {}
             if envelope.name in rails.WRAPPERS:
                 envelope.name, envelope.args, envelope.kwargs = rails.unwrap(envelope.args)
-            if b'"cattr' in payload:
+            if payload.find(b'"cattr') >= 0:  # `in` takes twice as long on bytes
                 envelope.attributes = rails.current_attributes(msgspec.json.decode(payload))
                 envelope.custom = {**envelope.attributes, **envelope.custom}
         except (*_UNREADABLE, IndexError) as error:
@@ -143,7 +150,7 @@ class Fields:
 
 def with_ties_first(payload: bytes) -> bytes:
     """Ruby puts other fields first when it moves one of our jobs."""
-    if b'"ties"' in payload and not payload.startswith(TIED):
+    if payload.find(b'"ties"') >= 0 and not payload.startswith(TIED):
         with suppress(BadPayload):
             return Fields(payload).rewritten({})
     return payload

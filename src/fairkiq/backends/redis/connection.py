@@ -27,12 +27,12 @@ class Serial:
     """Numbers one sender's commands, for scripts that must tell a resend from a new call."""
 
     def __init__(self) -> None:
-        self._name = os.urandom(8).hex()
+        self._name = os.urandom(8).hex().encode()
         self._number = 0
 
-    def next(self) -> tuple[str, int]:
+    def next(self) -> tuple[bytes, bytes]:
         self._number += 1
-        return self._name, self._number
+        return self._name, b"%d" % self._number
 
 
 class Link:

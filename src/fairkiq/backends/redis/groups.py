@@ -10,6 +10,7 @@ from fairkiq.core.outcome import Parcel, Refusal
 from fairkiq.core.text import unescape
 
 _alike = attrgetter("lane", "remote", "delay", "at", "tied")
+_payload = attrgetter("payload")
 
 
 def destination_of(parcel: Parcel) -> str:
@@ -17,12 +18,17 @@ def destination_of(parcel: Parcel) -> str:
 
 
 def groups_of(parcels: Sequence[Parcel]) -> list[Argument]:
+    if len(parcels) == 1:
+        return [destination_of(only := parcels[0]), _due(only), b"1", only.payload]
     args: list[Argument] = []
-    for (_, _, delay, at, _), alike in groupby(parcels, _alike):
+    for _, alike in groupby(parcels, _alike):
         group = list(alike)
-        due = f"+{delay:f}" if delay else "" if at is None else f"{at:f}"
-        args += (destination_of(group[0]), due, len(group), *[parcel.payload for parcel in group])
+        args += (destination_of(group[0]), _due(group[0]), len(group), *map(_payload, group))
     return args
+
+
+def _due(parcel: Parcel) -> str:
+    return f"+{parcel.delay:f}" if parcel.delay else "" if parcel.at is None else f"{parcel.at:f}"
 
 
 def refusals_in(reply: bytes, parcels: Sequence[Parcel]) -> list[Refusal]:

@@ -21,7 +21,7 @@ class Script:
         source = _expand(name, set())
         self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-        self._head = ("EVALSHA", self.sha, *((1, keys.slot) if keys.slot else (0,)))
+        self._head = (b"EVALSHA", self.sha.encode(), *((b"1", keys.slot) if keys.slot else (b"0",)))
 
     def __call__(self, *args: Argument) -> "Command":
         return Command(*self._head, *args, script=self)
