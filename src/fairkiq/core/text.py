@@ -32,7 +32,7 @@ def escape(text: str) -> str:
 
 
 def unescape(word: str) -> str:
-    return unquote(word)
+    return unquote(word) if "%" in word else word
 
 
 def encodable(text: str) -> str:

@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 import logging
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 from fairkiq.core.errors import Discard, Retry
 from fairkiq.core.hooks import Event, Hook
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import judge
+from fairkiq.worker import executor
 from fairkiq.worker.run import Run
 from fairkiq.worker.threads import InThread
 
@@ -54,13 +56,21 @@ async def call_hook(event: Event, hook: Hook, in_thread: InThread | None, *args:
 
 
 def _log(run: Run, error: BaseException, outcome: Outcome) -> None:
-    attempt = run.job.attempt
+    attempt, trace = run.job.attempt, (type(error), error, _from_the_job(error.__traceback__))
     if isinstance(error, Discard):
         log.info("Discarded. %s", error)
     elif outcome.move != "retry":
         fate = "is in the dead set" if outcome.move == "dead" else "is dropped"
-        log.error("Attempt %d failed, and the job %s.", attempt, fate, exc_info=error)
+        log.error("Attempt %d failed, and the job %s.", attempt, fate, exc_info=trace)
     elif isinstance(error, Retry):
         log.info("Attempt %d asked for a retry in %g s.", attempt, outcome.delay)
     else:
-        log.warning("Attempt %d failed. Retrying in %g s.", attempt, outcome.delay, exc_info=error)
+        log.warning("Attempt %d failed. Retrying in %g s.", attempt, outcome.delay, exc_info=trace)
+
+
+def _from_the_job(whole: TracebackType | None) -> TracebackType | None:
+    """Without the frames of the worker and its middleware, if the error came from beyond them."""
+    trace = whole
+    while trace and trace.tb_frame.f_globals is not vars(executor):
+        trace = trace.tb_next
+    return (trace and trace.tb_next) or whole

@@ -2,7 +2,7 @@
 --include ranking
 
 -- How many ms a queue may run past its rivals in one turn. Tiny jobs would cost a turn each.
-local QUANTUM = 10
+local QUANTUM = 20
 local MAX_PARKED = 300 -- in one call; the worker comes straight back for more
 
 -- The worker's queues that have work. Idle ones are never looked at.
@@ -15,7 +15,7 @@ local function waiting_queues(request)
       local name, priority = ready[2 * i - 1], tonumber(ready[2 * i])
       queues[#queues + 1] = {
         name = name,
-        priority = string.format('%d', priority),
+        priority = priority,
         rank = request.strict and -tonumber(served) or priority,
         weight = tonumber(served),
         debt = debts[name] or 0,
@@ -27,14 +27,14 @@ end
 
 -- The position of the queue that goes next, and the debt of its nearest rival.
 local function next_queue(queues)
-  local best, rival
-  for i, queue in ipairs(queues) do
-    local leader = queues[best]
+  local best, leader, rival
+  for i = 1, #queues do
+    local queue = queues[i]
     if not leader or queue.rank > leader.rank then
-      best, rival = i, math.huge
-    elseif queue.rank == leader.rank then
-      rival = math.min(rival, math.max(queue.debt, leader.debt))
-      if queue.debt < leader.debt then best = i end
+      best, leader, rival = i, queue, math.huge
+    elseif queue.rank == leader.rank and queue.debt < rival then
+      rival = queue.debt
+      if rival < leader.debt then best, leader, rival = i, queue, leader.debt end
     end
   end
   return best, rival
@@ -48,12 +48,13 @@ local function serve(claim, queue, want, budget)
     claim.wake_at = math.min(claim.wake_at, opens_at or math.huge)
     if want == 0 then return false end
   end
-  local deposits, more = take(claim, queue.name, queue.name .. '|' .. queue.priority, want, budget)
-  if deposits > 0 then claim.last_debt = queue.debt end
-  queue.debt = queue.debt + deposits / queue.weight
+  local priority = string.format('%d', queue.priority)
+  local expected, more = take(claim, queue.name, queue.name .. '|' .. priority, want, budget)
+  if expected > 0 then claim.last_debt = queue.debt end
+  queue.debt = queue.debt + expected / queue.weight
   if more then return true end
-  queue.priority = close_level(queue.name, queue.priority)
-  if not claim.strict then queue.rank = tonumber(queue.priority) end
+  queue.priority = tonumber((close_level(queue.name, priority)))
+  if not claim.strict then queue.rank = queue.priority end
   return queue.priority ~= nil
 end
 

@@ -6,26 +6,33 @@
 --include ties
 
 local FIRST_DEPOSIT = 1000 -- until one of its jobs has ended, a lane is taken to be slow
-local TURN = 5 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
+local TURN = 10 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
 
 -- The lanes at the front of a level, as many as it takes to fill `want`. Each has the most that
--- its limits let it give, and how many jobs make one turn.
+-- its limits let it give, and how many jobs make one turn. A new lane's one job counts towards
+-- its queue's turn at the level's usual length, or each would end that turn.
 local function front_lanes(queue, level, want, budget)
   local ranked = redis.call('ZRANGE', KEY.ranking .. level, 0, math.min(want, budget) - 1, 'WITHSCORES')
-  local tenants, lanes, offered = {}, {}, 0
+  local tenants, lanes, offered, spent = {}, {}, 0, 0
   for i = 1, #ranked / 2 do tenants[i] = ranked[2 * i - 1] end
+  tenants[#tenants + 1] = '*'
   local estimates, governed = call_many('HMGET', KEY.estimates .. level, tenants), is_governed()
+  local usual = tonumber(estimates[#tenants]) or FIRST_DEPOSIT
+  tenants[#tenants] = nil
   if governed then load_tenant_rules(tenants, queue) end
   for i, tenant in ipairs(tenants) do
-    local score, deposit = tonumber(ranked[2 * i]), tonumber(estimates[i]) or FIRST_DEPOSIT
+    local score, estimate = tonumber(ranked[2 * i]), tonumber(estimates[i])
+    local deposit = estimate or FIRST_DEPOSIT
     local lane = {
-      tenant = tenant, score = score, next = score, deposit = deposit, count = 0,
+      tenant = tenant, score = score, next = score, deposit = deposit, count = 0, id = false,
+      length = estimate or ranked[3] and usual or deposit,
       turn = deposit < TURN and math.floor(TURN / deposit) or 1,
       step = governed and deposit / tenant_weight(tenant, queue) or deposit,
       room = governed and tenant_room(tenant, queue, want) or want,
     }
-    lanes[i], offered = lane, offered + math.min(lane.turn, lane.room)
-    if offered >= want then break end
+    local offer = math.min(lane.turn, lane.room)
+    lanes[i], offered, spent = lane, offered + offer, spent + offer * lane.length
+    if offered >= want or spent >= budget and i > 1 then break end
   end
   return lanes
 end
@@ -35,10 +42,10 @@ local function plan(lanes, want, budget)
   local line, front = {unpack(lanes)}, 1
   while line[front] and want > 0 and budget > 0 do
     local lane = line[front]
-    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.deposit)
+    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.length)
     local count = math.min(turn, want, lane.room - lane.count)
     lane.count, lane.next = lane.count + count, lane.next + count * lane.step
-    want, budget, front = want - count, budget - count * lane.deposit, front + 1
+    want, budget, front = want - count, budget - count * lane.length, front + 1
     if lane.count < lane.room then
       local place = #line + 1 -- back into the line, which stays sorted
       while place > front and line[place - 1].next > lane.next do
@@ -105,7 +112,7 @@ local function read_lane(claim, records, id, lane)
 end
 
 -- Moves up to `want` jobs, or about `budget` ms of them, from a level into `claim`.
--- Returns the deposits taken, and whether the level has ranked lanes left.
+-- Returns the ms that they are expected to take, and whether the level has ranked lanes left.
 local function take(claim, queue, level, want, budget)
   local lanes, leaving = front_lanes(queue, level, want, budget), {}
   if #lanes == 0 then return 0, false end
@@ -119,13 +126,13 @@ local function take(claim, queue, level, want, budget)
   end
 
   plan(lanes, want, budget)
-  local records, scores, emptied, deposits = {}, {}, {}, 0
+  local records, scores, emptied, expected = {}, {}, {}, 0
   for _, lane in ipairs(lanes) do
     if lane.count > 0 then
       lane.id = lane.tenant .. '|' .. level
       local dry = read_lane(claim, records, lane.id, lane)
       lane.score = lane.score + lane.count * lane.step
-      deposits = deposits + lane.count * lane.deposit
+      expected = expected + lane.count * lane.length
       if dry then
         leaving[#leaving + 1], emptied[#emptied + 1] = lane, lane.id
       else
@@ -141,5 +148,5 @@ local function take(claim, queue, level, want, budget)
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)
-  return deposits, #leaving == 0 or retire(level, leaving)
+  return expected, #leaving == 0 or retire(level, leaving)
 end
