@@ -195,5 +195,5 @@ async def test_tenants_that_have_gone_leave_nothing(app, store, simulation):
     await simulation.add_workers(1, 100)
     await simulation.run(2, dict.fromkeys([A, *visitors], 0.01))
     assert store.redis.zrange("fairkiq:lanes", 0, -1) == [b"A|a|0"]
-    assert store.redis.hkeys("fairkiq:estimates:a|0") == [b"A"]
+    assert store.redis.hkeys("fairkiq:estimates:a|0") == [b"*", b"A"]
     assert store.size("fairkiq:debts:a|0") == 0

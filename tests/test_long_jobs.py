@@ -46,8 +46,7 @@ async def test_a_retry_expires_too_but_not_a_job_that_is_under_way(app, store, m
 
     app.enqueue_many([work.bind(False), work.bind(True)])
     await drain(app, store)
-    real = time.time
-    monkeypatch.setattr(time, "time", lambda: real() + 2000)
+    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
     store.make_due("retry")
     await drain(app, store)
     assert (sorted(runs), store.size("retry")) == ([False, True, True], 0)

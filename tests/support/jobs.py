@@ -51,7 +51,7 @@ def gated(*args):
     note("done")
 
 
-@app.job(timeout=6 * 3600)
+@app.job(timeout=6 * 3600, queue="patient")
 def patient(*args):
     gated(*args)
 

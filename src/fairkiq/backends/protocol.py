@@ -86,6 +86,9 @@ class Listener(Protocol):
 
 
 class Consumer(Protocol):
+    round_trip: float
+    """Seconds that the latest exchange waited for its claims; infinite if they come one by one."""
+
     async def open(self) -> None: ...
 
     async def exchange(self, outcomes: Sequence[Outcome], want: int) -> list[Claim]:

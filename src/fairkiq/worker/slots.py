@@ -63,6 +63,8 @@ class Slots:
         self._wary = False  # more suspects probably follow, so claim one job at a time
         self.held = 0
         """Claims whose outcome has not been taken."""
+        self.length = 0.0
+        """Of the latest run."""
         self.lent = 0
         """Slots on top of the count, in place of those that are stuck."""
 
@@ -187,7 +189,8 @@ class Slots:
             self._ran(run)
 
     def _ran(self, run: Run) -> None:
-        job, length = run.job, run.length
+        job = run.job
+        self.length = length = run.length
         self._chronicle.lengths[job.name].append(length)
         self._chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
         if run.error is None:

@@ -16,6 +16,7 @@ from fairkiq.backends.protocol import Consumer, Profile
 from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.hooks import Event
 from fairkiq.core.outcome import Lane
+from fairkiq.worker import pace
 from fairkiq.worker.chronicle import Chronicle
 from fairkiq.worker.deadlines import Deadlines
 from fairkiq.worker.failures import call_hook
@@ -201,8 +202,11 @@ class Worker:
             self._reporting = slots.has_outcomes
             waiting = len(self._idlers)  # only an exchange that began after they asked will do
             outcomes = self.switchboard.take() + slots.take_outcomes()
-            want = 0 if self._retiring else int(min(slots.wanted, self._max_jobs - self._claims))
+            free = 0 if self._retiring else int(min(slots.wanted, self._max_jobs - self._claims))
+            want = pace.at_once(free, self._terms.concurrency, slots.length, consumer.round_trip)
             slots.start(claims := await consumer.exchange(outcomes, want))
+            if len(claims) == want < free:
+                self.wake()
             self.switchboard.confirm()
             self._exchanged_at = time.monotonic()
             self._claims += len(claims)

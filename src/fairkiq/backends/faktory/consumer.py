@@ -6,6 +6,7 @@ of its own, at most one for each free slot, and takes along what there is to rep
 
 import asyncio
 import logging
+import math
 import os
 from collections import deque
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ SWEEP = 15.0  # how long the server takes to notice an expired reservation
 
 
 class FaktoryConsumer:
+    round_trip = math.inf
+
     def __init__(self, address: Address, tenant_key: str, terms: Terms, listener: Listener) -> None:
         self._address = address
         self._tenant_key = tenant_key

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import Any
 
 from fairkiq.backends.identity import new_identity
@@ -41,6 +41,7 @@ class RedisConsumer:
         self._bell = Bell(AsyncLink(address), scripts.keys, terms.queues, listener.wake)
         self._sorter = Sorter(AsyncLink(address), scripts, terms, listener)
         self._tasks: list[asyncio.Task[None]] = []
+        self.round_trip = 0.0
         self._identity = ""
         self._next_token = 1
 
@@ -83,7 +84,9 @@ class RedisConsumer:
                 task.result()  # a worker that has lost a limb must not run on as if whole
         asked = min(want, MAX_CLAIMS)
         payloads, request = self._request(outcomes, asked)
+        sent_at = perf_counter()
         reply = await persist(self._link.run, self._scripts.exchange.request(*payloads, **request))
+        self.round_trip = perf_counter() - sent_at
         if reply == REWOUND:
             log.warning("Redis has lost its latest writes, as in a failover. Jobs may run again.")
             command = self._scripts.exchange.request(*payloads, **request, held=list(self._held))

@@ -19,7 +19,7 @@ from fairkiq.core.wire import Fields, with_ties_first
 
 log = logging.getLogger("fairkiq")
 
-INTERVAL = 0.1
+INTERVAL = 0.04  # the most that a short delay, or a job from Ruby, waits to be seen
 CATCH_UP = 1.0
 MAX_JOBS = 500
 MAX_BYTES = 1_000_000

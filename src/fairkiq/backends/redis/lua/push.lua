@@ -2,26 +2,24 @@
 -- Stores new jobs. A full Redis refuses the whole script, so there is no partial write.
 --
 -- ARGV: sender, number, then the groups of lib/admission.lua. Returns their refusals.
--- A number that this sender has used before marks a resend, which stores nothing. Even that
--- writes, so that a WAIT on this connection covers the first.
+-- A number that this sender has used before marks a resend, which stores nothing.
 local receipt = KEY.sent .. ARGV[1]
-local last = redis.call('SET', receipt, ARGV[2], 'EX', '300', 'GET') or '0'
-local last_number, last_refused = last, ''
-if not tonumber(last) then last_number, last_refused = string.match(last, '^(%d+)(.*)$') end
+local last_number, last_refused = string.match(redis.call('GET', receipt) or '0', '^(%d+)(.*)$')
 if tonumber(ARGV[2]) <= tonumber(last_number) then
-  redis.call('SET', receipt, last, 'EX', '300')
+  redis.call('EXPIRE', receipt, 300) -- a write, so that a WAIT on this connection covers the first
   return last_refused
 end
 
--- Lua makes the functions below anew in each call, which takes longer than the push. An ordinary
--- job that joins others in a lane, in a store that has no rules, needs none of them.
-if #ARGV == 6 and ARGV[4] == '' and string.byte(ARGV[6], 3) ~= 102 -- the f of a tied payload
-  and (string.byte(ARGV[3]) == 124 or redis.call('EXISTS', KEY.rules) == 0) -- | is no tenant
-  and redis.call('LPUSHX', KEY.lane .. ARGV[3], ARGV[6]) > 0 then
-  return ''
-end
-
+-- Lua makes the library's functions anew in each call, which takes longer than a push. An ordinary
+-- job that joins others in a lane needs none of them, unless a rule may cover its tenant.
+local refused = ''
+local has_joined = #ARGV == 6 and ARGV[4] == ''
+  and string.byte(ARGV[6], 3) ~= 102 -- the f of a tied payload
+  and (string.byte(ARGV[3]) == 124 or redis.call('EXISTS', KEY.rules) == 0) -- | for no tenant
+  and redis.call('LPUSHX', KEY.lane .. ARGV[3], ARGV[6]) > 0
+if not has_joined then
 --include admission
-local refused = admit_groups(3)
-if refused ~= '' then redis.call('SET', receipt, ARGV[2] .. refused, 'EX', '300') end
+  refused = admit_groups(3)
+end
+redis.call('SET', receipt, ARGV[2] .. refused, 'EX', '300')
 return refused
