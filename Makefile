@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check chaos bench bench-tenants bench-features bench-faktory bench-admin
+.PHONY: demo test lint check chaos bench
+.PHONY: bench-reliability bench-tenants bench-features bench-faktory bench-admin
 
 demo: .venv/.installed
 	$(BIN)/fairkiq demo
@@ -22,6 +23,10 @@ chaos: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.costs
+
+bench-reliability: .venv/.installed
+	$(BIN)/python -m benchmarks.reliability
 
 bench-tenants: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[bench]'

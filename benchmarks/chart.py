@@ -1,4 +1,4 @@
-"""The README's chart of a small tenant's wait."""
+"""The docs' charts."""
 
 from matplotlib.figure import Figure
 
@@ -27,4 +27,23 @@ def draw(path, backlogs, waits_by_name):
     axes.grid(axis="y", alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left")
+    figure.savefig(path, metadata={"Software": None})
+
+
+def draw_rates(path, rates):
+    ranked = sorted(rates, key=rates.get)
+    figure = Figure(figsize=(7.2, 3.8), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    names = [
+        f"{who.name}, {who.settings}" if who.family == "fairkiq" else who.name for who in ranked
+    ]
+    colours = [COLOURS[who.family == "fairkiq"] for who in ranked]
+    bars = axes.barh(
+        [name.replace("`", "") for name in names], sorted(rates.values()), color=colours
+    )
+    axes.bar_label(bars, fmt="{:,.0f}", padding=4)
+    axes.set_title("No-op jobs a second, in one process", loc="left", weight="bold")
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path, metadata={"Software": None})

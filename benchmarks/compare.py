@@ -1,13 +1,14 @@
 """fairkiq beside its peers, case by case. They take turns, and each figure is a median."""
 
 import argparse
+import time
 from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 
 from benchmarks.distance import at_a_distance
 from benchmarks.peers import bullmq, celery, dramatiq, fairkiq, huey, sidekiq, taskiq
-from benchmarks.rig import rig
+from benchmarks.rig import START_UP, rig
 
 KINDS = ("def", "async def")
 SLOW = {"BENCH_WAIT": 0.01}
@@ -33,6 +34,18 @@ def drain_from_afar(bench, who):
         return [bench.drain(who, **env, BENCH_URL=url)]
 
 
+def drain_rubys(bench, who):
+    """From when they appear, so that sorting them is timed too."""
+    bench.fill(who)
+    bench.redis.rename("queue:default", "aside")
+    with bench.running(who.work, BENCH_JOBS=who.jobs) as worker:
+        time.sleep(START_UP)
+        started = time.time()
+        bench.redis.rename("aside", "queue:default")
+        bench.figures(worker)
+        return [who.jobs / (bench.result.stat().st_mtime - started)]
+
+
 def enqueue(way, most):
     return lambda bench, who: [bench.fill(who, way, BENCH_JOBS=min(who.jobs, most))]
 
@@ -43,11 +56,13 @@ def pick_up(bench, who):
 
 def noop_contenders():
     ours = [fairkiq(kind, slots) for slots in (50, 10) for kind in KINDS]
-    mix = replace(fairkiq("def", 50, "on_fairkiq_mix"), settings="a realistic mix, 50 slots")
-    if ruby := sidekiq():
-        settings = "pushed by Ruby, 50 slots"
-        ours.append(replace(fairkiq("def", 50), settings=settings, fill=ruby.fill))
-    return [*ours, mix, bullmq(), ruby, huey(), taskiq(), dramatiq(), celery()]
+    mix = replace(fairkiq("def", 50, "on_fairkiq_mix"), settings="the mix, 50 slots", jobs=10**6)
+    return [*ours, mix, bullmq(), sidekiq(), huey(), taskiq(), dramatiq(), celery()]
+
+
+def ruby_contenders():
+    ruby = sidekiq()
+    return [replace(fairkiq("def", 50), fill=ruby.fill), ruby] if ruby else []
 
 
 def slow_contenders():
@@ -60,6 +75,7 @@ def producers(*contenders):
 
 CASES = {
     "drain": ("No-op jobs", drain, noop_contenders),
+    "ruby": ("No-op jobs that Ruby has pushed", drain_rubys, ruby_contenders),
     "slow": (
         "Jobs that wait 10 ms, where 100 slots allow 10,000 a second",
         drain_slow,

@@ -2,7 +2,6 @@
 
 import argparse
 import subprocess
-import sys
 import time
 from statistics import median
 
@@ -33,7 +32,8 @@ def in_redis(bench):
 
 def idle(bench):
     bench.redis.flushall()
-    with bench.running(peers.fairkiq("def", 10).work, BENCH_JOBS=1) as supervisor:
+    work = [peers.fairkiq_as_installed(), *peers.fairkiq("def", 10).work[1:]]
+    with bench.running(work, BENCH_JOBS=1) as supervisor:
         time.sleep(START_UP)
         processes = [parent := psutil.Process(supervisor.pid), *parent.children()]
 
@@ -44,12 +44,13 @@ def idle(bench):
         time.sleep(10)
         for what, then, now in zip(("Redis", "the worker"), before, used(), strict=True):
             yield f"An idle worker's CPU in {what}", (now - then) * 10, "% of a core"
-        resident = sum(one.memory_info().rss for one in processes)
-        yield "Resident memory of that worker and its supervisor", resident / 1e6, "MB"
+        memory = [one.memory_full_info() for one in processes]
+        yield "Its memory with its supervisor's", sum(one.pss for one in memory) / 1e6, "MB"
+        yield "The same, with shared pages counted twice", sum(m.rss for m in memory) / 1e6, "MB"
 
 
 def delays(bench):
-    lags = bench.lags(peers.fairkiq("def", 10), "delayed", jobs=500)
+    lags = bench.lags(peers.fairkiq("def", 10), "delayed", jobs=150, pause=0.1)
     for which, lag in zip(("p50", "p99", "worst"), lags, strict=True):
         yield f"From a delayed job's time to its start, {which}", lag, "ms"
     due = time.time() + 5
@@ -60,9 +61,11 @@ def delays(bench):
 
 
 def start_up(bench):
+    python = peers.fairkiq_as_installed()
+
     def seconds(*args):
         started = time.perf_counter()
-        subprocess.run([sys.executable, *args], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([python, *args], check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - started
 
     def beyond_python(*args):

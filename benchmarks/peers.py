@@ -52,6 +52,15 @@ def _installed(name, requirements):
     return python, subprocess.check_output([python, "-c", ask], text=True).strip()
 
 
+@cache
+def fairkiq_as_installed():
+    """A Python that has it with no extras: redis-py imports some of them if they are there."""
+    python = str(ENVIRONMENTS / "fairkiq" / "bin" / "python")
+    subprocess.run([sys.executable, "-m", "venv", ENVIRONMENTS / "fairkiq"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", ENVIRONMENTS.parents[1]], check=True)
+    return python
+
+
 def python_peer(name, requirements, settings, work, **more):
     python, version = _installed(name, requirements)
     fill, work = [python, f"on_{name}.py", "single"], [python, "-m", *work.split()]

@@ -28,15 +28,35 @@ def wait_for(condition, what, every=0.05):
     return value
 
 
+def kill_all(process):
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            parent.suspend()  # or it would replace them
+            for one in [*parent.children(recursive=True), parent]:
+                with suppress(psutil.NoSuchProcess):
+                    one.kill()
+    process.wait()
+
+
 class Rig:
     def __init__(self, port, folder):
         self.port = port
         self.url = f"redis://127.0.0.1:{port}/0"
-        self.redis = redis.Redis.from_url(self.url)
+        self.redis = redis.Redis.from_url(self.url, socket_timeout=PATIENCE)
         self.folder = Path(folder)
         self.result = self.folder / "result"
 
-    def answers(self):
+    def start_redis(self):
+        command = [server_program(), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._server = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        wait_for(self._answers, "Redis", every=0.005)
+
+    def stop_redis(self):
+        self._server.kill()
+        self._server.wait()
+
+    def _answers(self):
         with suppress(redis.ConnectionError):
             return self.redis.ping()
 
@@ -58,13 +78,7 @@ class Rig:
         try:
             yield process
         finally:
-            with suppress(psutil.NoSuchProcess):
-                parent = psutil.Process(process.pid)
-                parent.suspend()  # or it would replace them
-                for one in [*parent.children(recursive=True), parent]:
-                    with suppress(psutil.NoSuchProcess):
-                        one.kill()
-            process.wait()
+            kill_all(process)
 
     def measure(self, command, **env):
         """Run a command until it reports its figure."""
@@ -86,10 +100,10 @@ class Rig:
     def drain(self, who, **env):
         return self.measure(who.work, **{"BENCH_JOBS": who.jobs, **who.env, **env})
 
-    def lags(self, who, way, jobs=1000):
+    def lags(self, who, way, jobs=1000, pause=0.005):
         """The p50, p99 and worst ms from a job's time to its start, on an idle worker."""
         self.redis.flushall()
-        env = {"BENCH_JOBS": jobs, "BENCH_PACED": 1, **who.env}
+        env = {"BENCH_JOBS": jobs, "BENCH_PAUSE": pause, **who.env}
         with self.running(who.work, **env) as worker:
             time.sleep(START_UP)
             subprocess.run(who.filling(way), cwd=CONTENDERS, env=self._environment(env), check=True)
@@ -115,15 +129,10 @@ def free_port():
 
 @contextmanager
 def rig():
-    port = free_port()
-    command = [server_program(), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Rig(free_port(), folder)
         try:
-            rig = Rig(port, folder)
-            wait_for(rig.answers, "Redis")
+            rig.start_redis()
             yield rig
         finally:
-            server.terminate()
+            rig.stop_redis()

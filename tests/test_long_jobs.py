@@ -64,8 +64,7 @@ async def test_a_job_that_a_deploy_cuts_off_does_not_expire(app, store, monkeypa
     work.enqueue()
     async with app.worker(timeout=0):
         await until(lambda: runs)
-    real = time.time
-    monkeypatch.setattr(time, "time", lambda: real() + 2000)
+    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
     await drain(app, store)
     assert runs == [1, 1]
 

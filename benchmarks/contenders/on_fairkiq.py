@@ -43,7 +43,7 @@ def concurrently(calls):
 
 
 def delay(sent_at, *args):
-    seconds = random.uniform(0.001, 0.5)
+    seconds = random.uniform(0, 0.05)
     noop.using(delay=seconds).enqueue(sent_at + int(seconds * 1e9), *args)
 
 

@@ -13,8 +13,8 @@ JOBS = int(os.environ["BENCH_JOBS"])
 WARM_UP = JOBS // 10
 WAIT = float(os.environ.get("BENCH_WAIT", 0))
 """Seconds that each job takes."""
-PACED = "BENCH_PACED" in os.environ
-"""Jobs come one by one, each with its time in place of its number."""
+PAUSE = float(os.environ.get("BENCH_PAUSE", 0))
+"""With one, jobs come about that far apart, each with its time in place of its number."""
 TEXT = "x" * int(os.environ.get("BENCH_BYTES", 0)) or "a short string"
 
 _counter = itertools.count(1)
@@ -44,7 +44,7 @@ def wait_and_count(number):
     count()
 
 
-work = note_lag if PACED else wait_and_count if WAIT else count
+work = note_lag if PAUSE else wait_and_count if WAIT else count
 
 
 def report(*figures):
@@ -54,9 +54,9 @@ def report(*figures):
 
 def fill(**ways):
     """Enqueue the jobs in the way that the command line names, and report that rate."""
-    numbers = _paced() if PACED else itertools.chain.from_iterable(_warm_up_and_rest())
+    numbers = _paced() if PAUSE else itertools.chain.from_iterable(_warm_up_and_rest())
     ways[sys.argv[1]]((number, TEXT, True) for number in numbers)
-    if not PACED:
+    if not PAUSE:
         report((JOBS - WARM_UP) / (time.perf_counter() - _started))
 
 
@@ -69,7 +69,7 @@ def _warm_up_and_rest():
 
 def _paced():
     for _ in range(JOBS):
-        time.sleep(random.uniform(0.002, 0.008))
+        time.sleep(PAUSE * random.uniform(0.4, 1.6))
         yield time.monotonic_ns()
 
 

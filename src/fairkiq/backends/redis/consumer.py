@@ -23,7 +23,9 @@ from fairkiq.core.ties import TIED
 
 log = logging.getLogger("fairkiq")
 
-MAX_CLAIMS = 1000  # in one script call
+# In one script call. Lua hashes every byte that it touches, and Redis serves nobody meanwhile.
+MAX_CLAIMS = 1000
+MAX_BYTES = 2_000_000
 REWOUND = 0
 NO_PAYLOAD = frozenset({"done", "drop", "progress"})
 NOTES = frozenset({"checkpoint", "progress"})
@@ -44,6 +46,7 @@ class RedisConsumer:
         self.round_trip = 0.0
         self._identity = ""
         self._next_token = 1
+        self._job_size = 1
 
     async def open(self) -> None:
         await check_server(self._link, self._address, self._terms)
@@ -82,7 +85,7 @@ class RedisConsumer:
         for task in self._tasks:
             if task.done():
                 task.result()  # a worker that has lost a limb must not run on as if whole
-        asked = min(want, MAX_CLAIMS)
+        asked = min(want, MAX_CLAIMS, MAX_BYTES // self._job_size or 1)
         payloads, request = self._request(outcomes, asked)
         sent_at = perf_counter()
         reply = await persist(self._link.run, self._scripts.exchange.request(*payloads, **request))
@@ -102,6 +105,8 @@ class RedisConsumer:
 
         cancels, *jobs = reply
         claims = self._accept(*jobs)
+        if claims:
+            self._job_size = len(claims[-1].payload) or 1
         if cancels:
             self._listener.cancel(map(int, cancels.split()))
         if len(claims) < asked:

@@ -12,12 +12,13 @@ local MAX_SHOWN_PAYLOAD = 100000
 local request = cjson.decode(ARGV[1])
 
 local function show_work(identity)
-  local claims, fields = redis.call('HGETALL', KEY.claims .. identity), {}
-  for i = 1, #claims, 2 do
-    local record = claims[i + 1]
-    if #record <= MAX_SHOWN_PAYLOAD then
+  local claims = KEY.claims .. identity
+  local tokens, fields = redis.call('HKEYS', claims), {}
+  for _, token in ipairs(tokens) do
+    if redis.call('HSTRLEN', claims, token) <= MAX_SHOWN_PAYLOAD then
+      local record = redis.call('HGET', claims, token)
       local started, _, lane, payload_at = read_claim(record)
-      fields[#fields + 1] = claims[i]
+      fields[#fields + 1] = token
       -- The payload goes in as a string, which is not decoded.
       fields[#fields + 1] = cjson.encode({
         queue = (select(3, parse_lane(lane))),
@@ -32,7 +33,7 @@ local function show_work(identity)
     call_many('HSET', key, fields)
     redis.call('EXPIRE', key, SIDEKIQ_TTL)
   end
-  return #claims / 2
+  return #tokens
 end
 
 local signals = {}
