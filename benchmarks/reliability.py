@@ -73,10 +73,15 @@ def size(bench):
     lane = bench.redis.keys("fairkiq:lane:*")[0]
     total = bench.redis.llen(lane)
     with bench.running(few.work, BENCH_JOBS=total) as supervisor:
-        for name, left in (("500,000", total - 500_000), ("5,000,000", 0)):
-            wait_for(lambda left=left: bench.redis.llen(lane) <= left, "the backlog")
-            [child] = psutil.Process(supervisor.pid).children()
-            yield f"The worker's memory after {name} jobs", child.memory_info().rss / 1e6, "MB"
+        wait_for(lambda: bench.redis.llen(lane) < total, "the worker")
+        [child] = psutil.Process(supervisor.pid).children()
+        for name, left in (("first", total - 10**6), (None, 10**6), ("fifth", 0)):
+            peak = 0
+            while bench.redis.llen(lane) > left:
+                peak = max(peak, child.memory_info().rss)
+                time.sleep(0.1)
+            if name:
+                yield f"A worker's peak memory in its {name} million jobs", peak / 1e6, "MB"
 
 
 def main():

@@ -2,18 +2,23 @@
 
 import asyncio
 import functools
+import json
 import os
 import re
 import subprocess
 import sys
 import threading
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.waiting import drain, until
 
 import fairkiq
-from fairkiq import ArgumentError, ConfigError
+from fairkiq import App, ArgumentError, ConfigError, testing
 
 
 async def test_a_job_runs_with_its_arguments(app, job, store):
@@ -415,3 +420,45 @@ app.job(retry="1")  # wrong
     flagged = {int(line) for line in re.findall(r"^typed.py:(\d+): error", output, re.MULTILINE)}
     wrong = {number for number, line in enumerate(source.split("\n"), 1) if "# wrong" in line}
     assert flagged == wrong, output
+
+
+@dataclass
+class Row:
+    tenant_id: int
+
+
+VALUES = st.sampled_from([1, True, "%b", '"jid":"', "tenant_id", [1.5], {"tenant_id": "x"}])
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), VALUES, st.integers(0, 3), st.integers(1, 3))))
+def test_bulk_writes_what_single_enqueues_would(runs):
+    app = App(jobs=[])
+    app.propagate(variable := ContextVar("variable"))
+    plain = app.job(name='a"args":')(lambda value: None)
+    ranked = app.job(name="ranked", priority=lambda value: value == 1)(lambda value: None)
+
+    @app.job
+    def typed(value: Row | int): ...
+
+    options = ({"tenant": "x"}, {"delay": 5}, {"retry": 1}, {"retry": True})
+    jobs = [plain, ranked, typed, app.remote("Theirs"), *(plain.using(**one) for one in options)]
+
+    def bind(job, value, how):
+        variable.set(value) if how == 1 else None
+        value = (Row(7) if value == 1 else 7) if job is typed else value
+        return job.bind(value=value) if how == 2 else job.bind(value)
+
+    def fields(parcel):
+        payload = json.loads(parcel.payload)
+        assert payload.pop("jid") == parcel.jid
+        times = [name for name in ("created_at", "enqueued_at") if payload.pop(name, None)]
+        return json.dumps(payload), times, parcel.lane, parcel.delay, parcel.remote
+
+    calls = [
+        copy_context().run(bind, jobs[which], value, how)
+        for which, value, how, times in runs
+        for _ in range(times)
+    ]
+    with testing.fake(app):
+        singly = [app.client.prepare([call])[0] for call in calls]
+        assert list(map(fields, app.client.prepare(calls))) == list(map(fields, singly))

@@ -19,6 +19,7 @@ class Enqueuer(Generic[P, R]):
 
     def __init__(self, client: Client, spec: JobSpec, overrides: Overrides = NO_OVERRIDES) -> None:
         self._client = client
+        self._bind = client.packer.bind
         self._spec = spec
         self.overrides = overrides
 
@@ -36,14 +37,14 @@ class Enqueuer(Generic[P, R]):
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call:
         """A call for `app.enqueue_many`, with the arguments and the context as they are now."""
-        return self._client.packer.bind(self._spec, self.overrides, args, kwargs)
+        return self._bind(self._spec, self.overrides, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
-        call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
+        call = self._bind(self._spec, self.overrides, args, kwargs)
         return self._client.enqueue_one(call)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef[R]:
-        call = self._client.packer.bind(self._spec, self.overrides, args, kwargs)
+        call = self._bind(self._spec, self.overrides, args, kwargs)
         return await self._client.aenqueue_one(call)
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from fairkiq.core.options import Overrides
 from fairkiq.core.registry import JobSpec
@@ -18,7 +18,7 @@ class Call(Struct, eq=False):
     packer: "Packer"
     spec: JobSpec
     overrides: Overrides
-    args: Raw
+    args: bytes
     """As the payload holds them, so nothing that the caller changes later reaches the job."""
     has_kwargs: bool
     priority: int
@@ -26,6 +26,8 @@ class Call(Struct, eq=False):
     unsurrounded: bool
     """It was bound outside any tenant, so the one around its enqueue applies."""
     custom: dict[str, Any]
+    is_flat: bool = False
+    """Its arguments are known to be scalars, none of which can pass for a tenant's mapping."""
     tick: datetime | None = None
     callback_for: str | None = None
     """A batch's id."""

@@ -1,6 +1,6 @@
 """From arguments to a call, from a call to a job, and from a job to a parcel."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,7 +18,6 @@ from fairkiq.core.outcome import Lane, Parcel
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.tenants import tenant_id
 from fairkiq.core.text import show
-from fairkiq.core.values import encode
 from fairkiq.core.wire import PLAIN, Ours, Wire
 
 if TYPE_CHECKING:
@@ -29,34 +28,30 @@ class Packer:
     def __init__(self, app: "App", wire: Wire, propagated: Propagated) -> None:
         self._app = app
         self._wire = wire
-        self._max_size = wire.max_size
+        self.max_size = wire.max_size
         self._tenant_key = msgspec.json.encode(wire.tenant_key)
         self._propagated = propagated
 
     def bind(
         self, spec: JobSpec, overrides: Overrides, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Call:
-        requested = overrides.priority
-        if args and type(args[-1]) is dict and spec.signature.has_priority_argument(args, kwargs):
+        requested, signature = overrides.priority, spec.signature
+        is_flat = not kwargs and tuple(map(type, args)) in signature.flat_calls
+        if not is_flat and args and signature.has_priority_argument(args, kwargs):
             in_argument = checks.priority(WITH_PRIORITY, args[-1][WITH_PRIORITY])
             args, requested = args[:-1], in_argument if requested is None else requested
-        dumped = spec.signature.dump(args, kwargs, self._max_size)
+        dumped = signature.dump(args, kwargs, self.max_size, is_flat)
         custom = self._propagated.capture() if self._propagated.variables else {}
         if overrides.custom:
             custom.update(self._wire.copy_of_custom(overrides.custom))
         if requested is not None or spec.options.priority is not None:
             requested = priority.resolve(spec.options, requested, args, kwargs)
-        surrounding = surrounding_tenant.get()
+        tenant = given = overrides.tenant or surrounding_tenant.get()
+        if not overrides.tenant and (spec.tenants.is_a_parameter or not is_flat):
+            tenant = spec.tenants.find(args, kwargs, given)
+        has_kwargs, rank = bool(kwargs), requested or 0
         return Call(
-            self,
-            spec,
-            overrides,
-            dumped,
-            bool(kwargs),
-            requested or 0,
-            overrides.tenant or spec.tenants.find(args, kwargs, surrounding),
-            not (overrides.tenant or surrounding),
-            custom,
+            self, spec, overrides, dumped, has_kwargs, rank, tenant, not given, custom, is_flat
         )
 
     def check(self, what: str, call: object) -> Call:
@@ -100,38 +95,14 @@ class Packer:
         return job
 
     def parcel(self, call: Call, job: Job) -> Parcel:
-        return self._pack(call, job, call.args, call.has_kwargs)
+        pin_tenant = not call.is_flat and self.pins_no_tenant(call)
+        return self._pack(call, job, call.args, call.has_kwargs, pin_tenant)
 
-    def parcels(self, calls: Iterable[tuple[Call, str]], batch: str | None) -> Iterator[Parcel]:
-        """For calls and their jids. One that is like the one before copies most of its payload."""
-        max_size, tenant_key = self._max_size, self._tenant_key
-        model: Any = None
-        parcel: Any = None
-        head = middle = tail = b""
-        for call, jid in calls:
-            if (
-                model
-                and type(call) is Call
-                and call.overrides is model.overrides
-                and call.spec is model.spec
-                and call.tenant == model.tenant
-                and call.priority == model.priority
-                and call.has_kwargs is model.has_kwargs
-                and not (call.unsurrounded and surrounding_tenant.get())
-                and (not (call.custom or model.custom) or _have_one_custom(call, model))
-            ):
-                if not head:
-                    head, middle, tail = self._wire.stencil(parcel.payload, model.args, parcel.jid)
-                payload = b"".join((head, call.args, middle, jid.encode(), tail))
-                if len(payload) <= max_size and (call.tenant or payload.find(tenant_key) < 0):
-                    parcel = parcel.__copy__()
-                    parcel.jid, parcel.payload = jid, payload
-                    yield parcel
-                    continue
-            parcel = self.parcel(call, self.job(self.check("enqueue_many", call), jid, batch))
-            is_unusual = batch or _has_extras(call) or parcel.lane.tenant != call.tenant
-            model, head = None if is_unusual else call, b""
-            yield parcel
+    def pins_no_tenant(self, call: Call, args: bytes | None = None) -> bool:
+        """A dataclass is no mapping, but its JSON would pass for one when the job comes due."""
+        if call.tenant or call.spec.remote:
+            return False
+        return (args or call.args).find(self._tenant_key) >= 0
 
     def unpack(self, call: Call, job: Job) -> None:
         """Give the job copies of its own, for middleware to read and change."""
@@ -154,20 +125,18 @@ class Packer:
         if job.delay is not None or job.at is not None:
             timing = overridden(Overrides(), {"delay": job.delay, "at": job.at})
             job.delay, job.at = timing.delay, timing.at
-        dumped = spec.signature.dump(job.args, job.kwargs, self._max_size)
-        return self._pack(call, job, dumped, bool(job.kwargs), pin_tenant=tenant is not None)
+        dumped = spec.signature.dump(job.args, job.kwargs, self.max_size)
+        pin_tenant = tenant is not None or self.pins_no_tenant(call, dumped)
+        return self._pack(call, job, dumped, bool(job.kwargs), pin_tenant)
 
     def _pack(
-        self, call: Call, job: Job, args: msgspec.Raw, has_kwargs: bool, pin_tenant: bool = False
+        self, call: Call, job: Job, args: bytes, has_kwargs: bool, pin_tenant: bool
     ) -> Parcel:
-        spec, options = call.spec, call.spec.options
-        if job.tenant is None and not (pin_tenant or spec.remote):
-            # A dataclass is no mapping, but its JSON would pass for one when the job comes due.
-            pin_tenant = bytes(args).find(self._tenant_key) >= 0
+        spec, options, overrides = call.spec, call.spec.options, call.overrides
         # Even a priority of 0 is recorded if the job has a rule, so that it is not asked again.
         priority = job.priority if job.priority or options.priority is not None else None
         ours = PLAIN if priority is None and not has_kwargs else Ours(None, priority, has_kwargs)
-        if _has_extras(call) or job.batch:
+        if spec.has_extras or job.batch or call.tick or overrides.expires or overrides.expires_at:
             ours = self._with_extras(ours, call, job, args)
         payload = self._wire.write(job, args, ours, pin_tenant)
         lane, tied = Lane(job.queue, job.priority, job.tenant), ours.ties is not None
@@ -181,10 +150,10 @@ class Packer:
             job.at,
             options,
             tied,
-            call.overrides.on_commit,
+            overrides.on_commit,
         )
 
-    def _with_extras(self, ours: Ours, call: Call, job: Job, args: msgspec.Raw) -> Ours:
+    def _with_extras(self, ours: Ours, call: Call, job: Job, args: bytes) -> Ours:
         spec, options, overrides = call.spec, call.spec.options, call.overrides
         extras: dict[str, Any] = {"tick": call.tick, "batch": job.batch}
         if options.debounce and job.delay is None and job.at is None:
@@ -207,12 +176,3 @@ class Packer:
             now = self._app.store.backend().now()
             extras["expires_at"] = max(now + (job.delay or 0), job.at or 0) + expires
         return structs.replace(ours, **extras) if any(extras.values()) else ours
-
-
-def _has_extras(call: Call) -> bool:
-    expires = call.overrides.expires or call.overrides.expires_at
-    return bool(call.spec.has_extras or call.tick or call.callback_for or expires)
-
-
-def _have_one_custom(call: Call, other: Call) -> bool:
-    return encode(call.custom) == encode(other.custom)  # to Python, 1 is equal to True

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fairkiq.client.tracker import Tracker
 
 JID_BYTES = 12
-BLOCK = 28  # jids from one hash
+BLOCK = 56  # jids from one hash
 
 
 class Refs(Sequence[JobRef]):

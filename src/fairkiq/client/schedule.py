@@ -33,8 +33,8 @@ class StoredCall(Struct):
             spec = JobSpec(
                 None, Options(name=self.job, queue=self.queue, retry=self.retry), None, ""
             )
-        details = (self.args, self.has_kwargs, self.priority, self.tenant, False, self.custom)
-        return Call(packer, spec, self.overrides, *details)
+        details = (self.has_kwargs, self.priority, self.tenant, False, self.custom)
+        return Call(packer, spec, self.overrides, bytes(self.args), *details)
 
 
 class Schedule(Struct, frozen=True):
@@ -46,7 +46,7 @@ class Schedule(Struct, frozen=True):
         call, spec = self.call, self.call.spec
         job = (spec.name, spec.queue, spec.remote, spec.options.retry, call.overrides)
         stored = StoredCall(
-            *job, call.args, call.has_kwargs, call.priority, call.tenant, call.custom
+            *job, Raw(call.args), call.has_kwargs, call.priority, call.tenant, call.custom
         )
         return b"%b\n%b" % (encode(self.timing), encode(stored))
 

@@ -9,6 +9,7 @@ from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
 from fairkiq.client.refs import Refs
+from fairkiq.client.stencil import pack_all
 from fairkiq.core.errors import Denied
 from fairkiq.core.job import Job
 from fairkiq.core.middleware import Chain, Passage
@@ -50,12 +51,12 @@ class Shipment:
 
     def load(self, calls: Iterator[tuple[Call, str]]) -> bool:
         """Take calls with their jids. Returns whether any may be left."""
-        parcels, size = self.parcels, 0
-        packed = self._pass(calls) if self._layers else self._packer.parcels(calls, self._batch)
+        parcels, room = self.parcels, MAX_PUSH_BYTES
+        packed = self._pass(calls) if self._layers else pack_all(self._packer, calls, self._batch)
         try:
             for parcel in islice(packed, MAX_PUSH_JOBS):
                 parcels.append(parcel)
-                if (size := size + len(parcel.payload)) >= MAX_PUSH_BYTES:
+                if (room := room - len(parcel.payload)) <= 0:
                     return True
         except BaseException as error:
             # The caller's error ends the enqueue, whatever the middleware makes of it.

@@ -3,8 +3,6 @@
 from hashlib import blake2s
 from typing import Any
 
-import msgspec
-
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.job import Job
 from fairkiq.core.registry import JobSpec
@@ -15,7 +13,7 @@ from fairkiq.core.values import encode
 def ties_for(
     spec: JobSpec,
     job: Job,
-    args: msgspec.Raw,
+    args: bytes,
     has_kwargs: bool,
     batch: str | None,
     is_callback: bool,
@@ -32,7 +30,7 @@ def ties_for(
     return Ties(job.jid, lock, until, lasts, batch or "", options.track or 0)
 
 
-def _digest(spec: JobSpec, job: Job, dumped: msgspec.Raw, has_kwargs: bool, key: Any) -> str:
+def _digest(spec: JobSpec, job: Job, dumped: bytes, has_kwargs: bool, key: Any) -> str:
     """From the arguments as they will arrive, so it does not matter how they were passed."""
     args, kwargs = spec.signature.undump(dumped, has_kwargs)
     identity = key(*args, **kwargs) if key else spec.signature.beyond_defaults(args, kwargs)

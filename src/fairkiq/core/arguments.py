@@ -39,16 +39,17 @@ class Signature:
         self._only_keywords = bool(parameters) and not (self.positional or self._more_args)
         # Binding is slow, and a job is called in only a few shapes.
         self._codecs_for = lru_cache(maxsize=SHAPES)(self._bind)
-        self._plain_calls: set[tuple[type, ...]] = set()
-        """The types of positional calls in which no argument needs any work."""
+        self.flat_calls: set[tuple[type, ...]] = set()
+        """The types of calls seen so far that have only scalars which need no work, by position."""
 
-    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int) -> Raw:
+    def dump(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int, is_flat: bool = False
+    ) -> bytes:
         """The payload's `args`: keyword arguments, if there are any, are its last item."""
-        is_plain = not kwargs and tuple(map(type, args)) in self._plain_calls
-        dumped = args if is_plain else self._dump_each(args, kwargs, max_size)
+        dumped = args if is_flat else self._dump_each(args, kwargs, max_size)
         try:
             if len(data := encode(dumped)) <= max_size:
-                return Raw(data)
+                return data
             problem = too_large(f"The payload of {self._job}", len(data), max_size)
         except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
             problem = ArgumentError(f"The arguments of {self._job} cannot be sent: {error}.")
@@ -68,8 +69,8 @@ class Signature:
         ]
         if kwargs:
             dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
-        elif len(self._plain_calls) < SHAPES and Raw not in map(type, dumped):
-            self._plain_calls.add(tuple(map(type, args)))
+        elif len(self.flat_calls) < SHAPES and Raw not in map(type, dumped):
+            self.flat_calls.add(tuple(map(type, args)))
         return dumped
 
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -83,7 +84,7 @@ class Signature:
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)
 
-    def undump(self, dumped: Raw, has_kwargs: bool) -> tuple[list[Any], dict[str, Any]]:
+    def undump(self, dumped: bytes, has_kwargs: bool) -> tuple[list[Any], dict[str, Any]]:
         """Copies of the arguments, as they will arrive."""
         args = msgspec.json.decode(dumped)
         self.load(args, kwargs := args.pop() if has_kwargs else {})

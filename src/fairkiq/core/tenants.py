@@ -9,7 +9,6 @@ from fairkiq.core.errors import ArgumentError
 from fairkiq.core.text import show
 
 TenantId = str | int | UUID
-_IDS = frozenset({str, int, UUID})  # the usual first arguments, which are quick to rule out
 
 
 def tenant_id(name: str, value: object) -> str | None:
@@ -35,20 +34,19 @@ class TenantFinder:
     def __init__(self, key: str, positional: Sequence[str]) -> None:
         self._key = key
         self._position = positional.index(key) if key in positional else None
+        self.is_a_parameter = key in positional
         self._first = positional[0] if positional else None
 
     def find(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], surrounding: str | None
     ) -> str | None:
         key, position = self._key, self._position
-        if position is None and not kwargs and (not args or type(args[0]) in _IDS):
-            return surrounding
         named = args[position] if position is not None and position < len(args) else kwargs.get(key)
         if named is not None and (tenant := tenant_id(key, named)):
             return tenant
 
         first = args[0] if args else kwargs.get(self._first or "")
-        if first is None or not isinstance(first, Mapping):
+        if first is None or isinstance(first, str | int) or not isinstance(first, Mapping):
             return surrounding
         tenant = tenant_id(key, first.get(key))
         if tenant and surrounding and tenant != surrounding:

@@ -81,12 +81,12 @@ class Wire:
     def copy_of_custom(self, custom: dict[str, Any]) -> dict[str, Any]:
         return dict(_CUSTOM.to_json_value(custom)) if custom else {}
 
-    def write(self, job: Job, args: Raw, ours: Ours, pin_tenant: bool) -> bytes:
+    def write(self, job: Job, args: bytes, ours: Ours, pin_tenant: bool) -> bytes:
         """Pinning records that there is no tenant, so that none is derived later."""
         now = time.time()  # float seconds are the one form that every Sidekiq reads
         payload = {
             "class": job.name,
-            "args": args,
+            "args": Raw(args),
             "queue": job.queue,
             "jid": job.jid,
             "retry": job.retry,
@@ -106,13 +106,6 @@ class Wire:
         if len(data) > self.max_size:
             raise too_large(f"The payload of {job.name}", len(data), self.max_size)
         return data
-
-    def stencil(self, payload: bytes, args: Raw, jid: str) -> tuple[bytes, bytes, bytes]:
-        """Of a payload that `write` made, what stands before, between and after these two."""
-        start = payload.index(b'"args":') + len(b'"args":')
-        end = start + len(args)
-        at = payload.index(b'"jid":"', end) + len(b'"jid":"')
-        return payload[:start], payload[end:at], payload[at + len(jid) :]
 
     def read(self, payload: bytes) -> Envelope:
         try:

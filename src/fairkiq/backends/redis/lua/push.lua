@@ -4,10 +4,10 @@
 -- ARGV: sender, number, then the groups of lib/admission.lua. Returns their refusals.
 -- A number that this sender has used before marks a resend, which stores nothing.
 local receipt = KEY.sent .. ARGV[1]
-local last_number, last_refused = string.match(redis.call('GET', receipt) or '0', '^(%d+)(.*)$')
-if tonumber(ARGV[2]) <= tonumber(last_number) then
+local last = redis.call('GET', receipt) or '0' -- its number, and then its refusals
+if ARGV[2] + 0 <= (tonumber(last) or string.match(last, '^%d+') + 0) then
   redis.call('EXPIRE', receipt, 300) -- a write, so that a WAIT on this connection covers the first
-  return last_refused
+  return string.match(last, '^%d+(.*)$')
 end
 
 -- Lua makes the library's functions anew in each call, which takes longer than a push. An ordinary

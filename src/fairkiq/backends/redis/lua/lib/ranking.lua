@@ -89,12 +89,12 @@ end
 -- Copies the jobs that were planned for a lane into `claim` and `records`. Returns whether that
 -- empties the lane.
 local function read_lane(claim, records, id, lane)
-  -- One more than we take shows whether the lane runs dry.
-  local payloads = redis.call('LRANGE', KEY.lane .. id, -lane.count - 1, -1)
-  local dry = #payloads <= lane.count
-  if dry then lane.count = #payloads end
+  local length = redis.call('LLEN', KEY.lane .. id)
+  local dry = length <= lane.count
+  if dry then lane.count = length end
   if lane.count == 0 then return dry end
 
+  local payloads = redis.call('LRANGE', KEY.lane .. id, string.format('%d', -lane.count), '-1')
   local header = string.format('%s %d %s\n', claim.started, lane.deposit, id)
   local reply, tokens = claim.reply, is_governed() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = id, lane.deposit, lane.count
