@@ -69,17 +69,26 @@ class Signature:
         ]
         if kwargs:
             dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
-        elif len(self.flat_calls) < SHAPES and Raw not in map(type, dumped):
-            self.flat_calls.add(tuple(map(type, args)))
+        elif Raw not in map(type, dumped):
+            self._note_flat(tuple(map(type, args)))
         return dumped
+
+    def _note_flat(self, shape: tuple[type, ...]) -> None:
+        if len(self.flat_calls) < SHAPES:
+            self.flat_calls.add(shape)
 
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Give decoded arguments their annotated types, in place."""
-        codecs = self._codecs_for(len(args), *kwargs)
-        for index, value in enumerate(args):
-            if type(value) not in codecs[index].plain:
-                args[index] = codecs[index].load(value)
-        if kwargs:
+        shape = tuple(map(type, args))
+        if shape in self.flat_calls and not kwargs:
+            return
+        codecs, is_flat = self._codecs_for(len(args), *kwargs), not kwargs
+        for index, kind in enumerate(shape):
+            if kind not in codecs[index].plain:
+                args[index], is_flat = codecs[index].load(args[index]), False
+        if is_flat:
+            self._note_flat(shape)
+        elif kwargs:
             for codec, (name, value) in zip(codecs[len(args) :], kwargs.items(), strict=True):
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)

@@ -126,8 +126,8 @@ class Passage:
     __slots__ = ("_async_entered", "_entered", "context", "error", "result")
 
     def __init__(self) -> None:
-        self._entered: list[Generator[Any, Any, Any]] = []
-        self._async_entered: list[AsyncGenerator[Any, Any]] = []
+        self._entered: tuple[Generator[Any, Any, Any], ...] = ()
+        self._async_entered: tuple[AsyncGenerator[Any, Any], ...] = ()
         self.result: Any = None
         self.error: BaseException | None = None
 
@@ -145,12 +145,12 @@ class Passage:
                 next(generator)
             except StopIteration:
                 return False
-            self._entered.append(generator)
+            self._entered = (generator, *self._entered)
         return True
 
     def leave(self) -> None:
-        while self._entered:
-            generator = self._entered.pop()
+        entered, self._entered = self._entered, ()
+        for generator in entered:
             try:
                 if self.error is None:
                     generator.send(self.result)
@@ -170,12 +170,12 @@ class Passage:
                 await anext(generator)
             except StopAsyncIteration:
                 return False
-            self._async_entered.append(generator)
+            self._async_entered = (generator, *self._async_entered)
         return True
 
     async def aleave(self) -> None:
-        while self._async_entered:
-            generator = self._async_entered.pop()
+        entered, self._async_entered = self._async_entered, ()
+        for generator in entered:
             try:
                 if self.error is None:
                     await generator.asend(self.result)

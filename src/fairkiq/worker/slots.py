@@ -103,6 +103,7 @@ class Slots:
 
     def _runs(self, claims: list[Claim]) -> Iterator[Run]:
         """Those that may start now. Lazily, so that a thread wakes while the rest are decoded."""
+        sample = claims and claims[0]  # one wait of each exchange is enough
         for claim in claims:
             if self._closed:
                 self._settle(Outcome(claim, "return"))
@@ -113,7 +114,7 @@ class Slots:
                 log.error("A payload in %r is not a job (%s). It is dead.", claim.lane.queue, error)
                 self._settle(Outcome(claim, "dead"))
                 continue
-            if claim is claims[0] and run.job.enqueued_at:  # one of each exchange is enough
+            if claim is sample and run.job.enqueued_at:
                 self._chronicle.waits.append(time.time() - run.job.enqueued_at)
             ours = run.envelope.ours
             if ours is PLAIN and not run.options.expires:
@@ -169,9 +170,8 @@ class Slots:
             await asyncio.wait(tasks.values(), timeout=grace)
 
     def _launch(self, run: Run) -> None:
-        if (
-            self._closed or run.claim.token in self._switchboard.cancelled
-        ):  # while it waited for the policy
+        # Either may have happened while it waited for the policy.
+        if self._closed or run.claim.token in self._switchboard.cancelled:
             self._settle(Outcome(run.claim, "return"))
         elif self._executor.async_layers or (run.spec and run.spec.is_async):
             self._spawn(run, self._run_as_task(run), Context())
@@ -194,7 +194,8 @@ class Slots:
         self._chronicle.lengths[job.name].append(length)
         self._chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
         if run.error is None:
-            self._conclude(endings.success(run) if run.envelope.ours.ties else Outcome(run.claim))
+            ties = run.envelope.ours.ties
+            self._settle(endings.success(run) if ties else Outcome(run.claim), has_run=True)
         elif self._switchboard.wants_stopped(run.claim) and _is_a_stop(run.error):
             self._settle(Outcome(run.claim, "resume"))
         elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
@@ -208,14 +209,11 @@ class Slots:
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)
         if self._tasks.pop(run.claim.token, None):
-            self._conclude(outcome)
+            self._settle(outcome, has_run=True)
 
-    def _conclude(self, outcome: Outcome) -> None:
-        if self._gate:
+    def _settle(self, outcome: Outcome, has_run: bool = False) -> None:
+        if has_run and self._gate:
             self._of_runs.append(outcome)
-        self._settle(outcome)
-
-    def _settle(self, outcome: Outcome) -> None:
         if not self._outcomes:
             self._wake()
         self._outcomes.append(outcome)

@@ -144,7 +144,7 @@ class RedisConsumer:
             "number": self._number,
             "processed": self._processed,
             "failed": self._failed,
-            "done": done,
+            "done": list(map(str, done)),  # Lua is slow to print a number
             "want": want,
             "token": self._next_token,
         }

@@ -77,7 +77,8 @@ local function forget_paid(level, clock, most)
   if paid > 0 then redis.call('ZREMRANGEBYRANK', KEY.debts .. level, 0, math.min(paid, most) - 1) end
 end
 
-local byte, F = string.byte, 102 -- the third byte of a tied payload is its first key's 'f'
+local byte, format = string.byte, string.format
+local F = 102 -- the third byte of a tied payload is its first key's 'f'
 
 local function start_tied(claim, token, ties)
   if ties.lock and ties.hold ~= 'done' then unlock(ties) end
@@ -94,19 +95,20 @@ local function read_lane(claim, records, id, lane)
   if dry then lane.count = length end
   if lane.count == 0 then return dry end
 
-  local payloads = redis.call('LRANGE', KEY.lane .. id, string.format('%d', -lane.count), '-1')
-  local header = string.format('%s %d %s\n', claim.started, lane.deposit, id)
+  local payloads = redis.call('LRANGE', KEY.lane .. id, format('%d', -lane.count), '-1')
+  local header = format('%s %d %s\n', claim.started, lane.deposit, id)
   local reply, tokens = claim.reply, is_governed() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = id, lane.deposit, lane.count
+  local replied, recorded, before = #reply, #records, claim.token - 1
   for i = 1, lane.count do
-    local token, payload = string.format('%d', claim.token), payloads[#payloads - i + 1]
-    reply[#reply + 1] = payload
-    records[#records + 1], records[#records + 2] = token, header .. payload
+    local token, payload = format('%d', before + i), payloads[lane.count - i + 1]
+    reply[replied + i] = payload
+    records[recorded + 2 * i - 1], records[recorded + 2 * i] = token, header .. payload
     if tokens then tokens[i] = token end
     local ties = byte(payload, 3) == F and ties_of(payload)
     if ties then start_tied(claim, token, ties) end
-    claim.token = claim.token + 1
   end
+  claim.token = claim.token + lane.count
   if tokens then admit(claim.worker, id, tokens, claim.started) end
   return dry
 end
@@ -144,7 +146,7 @@ local function take(claim, queue, level, want, budget)
   -- The destination first: a script that fails half-way is not rolled back.
   call_many('HSET', KEY.claims .. claim.worker, records)
   for _, lane in ipairs(lanes) do
-    if lane.id then redis.call('LTRIM', KEY.lane .. lane.id, '0', string.format('%d', -lane.count - 1)) end
+    if lane.id then redis.call('LTRIM', KEY.lane .. lane.id, '0', format('%d', -lane.count - 1)) end
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)
