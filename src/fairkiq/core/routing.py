@@ -25,41 +25,36 @@ class Router:
 
     def owner(self, payload: bytes) -> Lane | None:
         """The queue and tenant of a stored job. Of another codebase's, only what it states."""
-        try:
-            envelope = self._wire.read(payload)
-        except BadPayload:
+        envelope, spec, _ = self._read(payload)
+        if envelope is None or (spec is None and envelope.tenant is None):
             return None
-        if spec := self._jobs.get(envelope.name):
-            spec.signature.arrange(envelope.args, envelope.kwargs)
-        elif envelope.tenant is None:
-            return None
-        tenant = self._tenant(envelope, spec.tenants if spec else self._any_job)
-        return Lane(envelope.queue or "default", tenant=tenant)
+        return Lane(envelope.queue or "default", tenant=self._tenant(envelope, spec))
 
     def tenant_of(self, payload: bytes) -> str | None:
         """Unlike `lanes`, it runs no user code."""
-        try:
-            envelope = self._wire.read(payload)
-        except BadPayload:
-            return None
-        if spec := self._jobs.get(envelope.name):
-            spec.signature.arrange(envelope.args, envelope.kwargs)
-        return self._tenant(envelope, spec.tenants if spec else self._any_job)
+        envelope, spec, _ = self._read(payload)
+        return None if envelope is None else self._tenant(envelope, spec)
 
     def _lane(self, payload: bytes, queue: str) -> Lane | None:
+        envelope, spec, requested = self._read(payload)
+        if envelope is None:
+            return None
+        if envelope.ours.priority is not None:
+            requested = envelope.ours.priority
+        tenant = self._tenant(envelope, spec)
+        return Lane(queue, self._priority(envelope, spec, requested), tenant)
+
+    def _read(self, payload: bytes) -> tuple[Envelope | None, JobSpec | None, object]:
+        """Its fields, its job, and the priority that its arguments ask for."""
         try:
             envelope = self._wire.read(payload)
         except BadPayload:
-            return None
+            return None, None, None
         spec = self._jobs.get(envelope.name)
-        requested = spec.signature.arrange(envelope.args, envelope.kwargs) if spec else None
-        if envelope.ours.priority is not None:
-            requested = envelope.ours.priority
-        tenant = self._tenant(envelope, spec.tenants if spec else self._any_job)
-        return Lane(queue, self._priority(envelope, spec, requested), tenant)
+        return envelope, spec, spec and spec.signature.arrange(envelope.args, envelope.kwargs)
 
-    def _tenant(self, envelope: Envelope, finder: TenantFinder) -> str | None:
-        key = self._wire.tenant_key
+    def _tenant(self, envelope: Envelope, spec: JobSpec | None) -> str | None:
+        key, finder = self._wire.tenant_key, spec.tenants if spec else self._any_job
         if envelope.tenant is False:
             return None
         surrounding = None
