@@ -59,6 +59,25 @@ async def test_a_failover_loses_no_confirmed_job_and_strands_no_claim(make_app, 
     assert pair.strays() == []
 
 
+@pytest.mark.parametrize("how", ["enqueue", "aenqueue"])
+async def test_a_producer_leaves_a_primary_that_sentinel_has_left(make_app, tmp_path, how):
+    with closing(Sentinel(tmp_path)) as pair:
+        record, _ = recorder(make_app(url=pair.url))
+        other = pair.add()
+
+        async def enqueue():
+            record.enqueue(1) if how == "enqueue" else await record.aenqueue(1)
+
+        await enqueue()
+        # As in a planned failover, but the old primary is never told.
+        pair.sentinel.redis.sentinel_remove("jobs")
+        pair.sentinel.redis.sentinel_monitor("jobs", "127.0.0.1", other.port, 1)
+        async with asyncio.timeout(30):
+            while not other.waiting():
+                await enqueue()
+                await asyncio.sleep(0.01)
+
+
 async def test_a_slot_that_is_on_the_move_is_left_alone_and_then_followed(make_app, tmp_path):
     with closing(Cluster(tmp_path)) as cluster:
         app = make_app(url=cluster.url)
@@ -135,6 +154,8 @@ def test_a_wrong_namespace_is_refused(make_app, store):
     for name in ("", "a b", "{a}", "queue", "a:", 7):
         with pytest.raises(ConfigError, match="namespace"):
             make_app(namespace=name)
+    with pytest.raises(ConfigError, match="namespace is empty"):
+        make_app(url=f"{store.url}?namespace=").store.backend()
     with pytest.raises(ConfigError, match="its URL has another"):
         make_app(url=f"{store.url}?namespace=a", namespace="b").store.backend()
     with pytest.raises(Unsupported, match="namespace"):
@@ -149,12 +170,12 @@ async def test_a_url_of_the_wrong_kind_names_the_right_one(make_app, pair, store
         record, _ = recorder(app)
         with pytest.raises(ConfigError, match=rf"redis\+{kind}://127.0.0.1:{node.port}"):
             await drain(app, node)
+        with pytest.raises(ConfigError, match=rf"redis\+{kind}://"):
+            record.enqueue(1)
         if is_cluster:
-            with pytest.raises(ConfigError, match=r"redis\+cluster://"):
-                record.enqueue(1)
             assert node.redis.keys() == []
     url = f"redis+{kind}://127.0.0.1:{store.port}{'/jobs' * (not is_cluster)}"
-    with pytest.raises(ConfigError, match="For one server, use redis://"):
+    with pytest.raises(ConfigError, match="Use redis:// for one server"):
         recorder(make_app(url=url))[0].enqueue(1)
 
 

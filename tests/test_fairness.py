@@ -189,11 +189,21 @@ async def test_a_queue_earns_no_credit_while_another_fills_the_worker(app, simul
     assert simulation.share(other, since=60) == pytest.approx(0.5, abs=0.05)
 
 
+async def test_slow_newcomers_in_a_quick_queue_leave_another_queue_its_half(app, simulation):
+    newcomers = [Lane("a", tenant=f"new {number}") for number in range(200)]
+    push(app, *[A] * 20_000)
+    await simulation.add_workers(1, 50)
+    await simulation.run(0.05, {A: 0.001})
+    push(app, *newcomers, *[other := Lane("b")] * 200)
+    await simulation.run(0.15, {A: 0.001, **dict.fromkeys([other, *newcomers], 3600)})
+    assert 20 <= simulation.running()[other] <= 30
+
+
 async def test_tenants_that_have_gone_leave_nothing(app, store, simulation):
     visitors = [Lane("a", tenant=str(number)) for number in range(2000)]
     push(app, *visitors, *[A] * 50_000)
     await simulation.add_workers(1, 100)
     await simulation.run(2, dict.fromkeys([A, *visitors], 0.01))
     assert store.redis.zrange("fairkiq:lanes", 0, -1) == [b"A|a|0"]
-    assert store.redis.hkeys("fairkiq:estimates:a|0") == [b"*", b"A"]
+    assert store.redis.hkeys("fairkiq:estimates:a|0") == [b"A"]
     assert store.size("fairkiq:debts:a|0") == 0

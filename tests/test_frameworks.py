@@ -73,9 +73,11 @@ def test_after_a_commit_jobs_go_at_once_until_the_next_write(store, session, onc
     with on_commit(session):
         session.commit()
         session.execute(select(1))  # as reading an expired attribute does
-        once.enqueue(1)
+        with on_commit(session):
+            session.execute(text(" select 1"))
+        assert [once.enqueue(1).reason for _ in range(2)] == [None, "duplicate"]
         assert stored(store) == ["listener", 1]
-        session.execute(text("CREATE TABLE orders (id)"))
+        session.connection().execute(text("CREATE TABLE orders (id)"))
         once.enqueue("never committed")
         outliving = copy_context()
     session.close()
@@ -96,6 +98,20 @@ def test_a_job_waits_for_each_session_and_a_batch_for_its_members(app, store, se
         session.commit()
     assert stored(store) == [1, 2]
     assert [(one.status().closed, one.status().total) for one in (late, early)] == [(True, 1)] * 2
+    store.forget("fairkiq:batch*")
+
+
+def test_a_rollback_leaves_no_batch_open_and_no_later_member_out(app, store, session, once):
+    with app.batch(on_success=once.bind("undeserved")) as outlasted, on_commit(session):
+        once.enqueue("rolled back")
+    session.rollback()
+    with on_commit(session), app.batch() as reopened:
+        session.rollback()
+        once.enqueue(1)
+        session.commit()
+    assert stored(store) == [1]
+    facts = [(s.closed, s.aborted, s.total) for s in (outlasted.status(), reopened.status())]
+    assert facts == [(True, True, 0), (True, False, 1)]
     store.forget("fairkiq:batch*")
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from msgspec import structs
 
 from fairkiq.client.call import Call
-from fairkiq.client.deferral import Finder
+from fairkiq.client.deferral import Action, Session, sessions
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError, Denied
 from fairkiq.core.outcome import Parcel
@@ -53,8 +53,9 @@ class Batch:
         self._description = description
         self._opened = id is not None
         self._parent: str | None = None
-        self.waits_for: set[Finder] = set()
-        """Members wait for these transactions, which may outlast the block."""
+        self._store_it: Action | None = None
+        """For as long as it is not in the store."""
+        self._sessions: set[Session] = set()
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -76,8 +77,24 @@ class Batch:
         """The end of its block does this. Call it yourself if the store was away just then."""
         # A member that fails will run again and open another, so this one is not held against it.
         parent = None if aborted and _is_member_of(self._parent) else self._parent
-        close = partial(self._store.backend().batches.close, self.id, aborted, parent)
-        self.client.when_committed(close, self.waits_for)
+        batches, waiting = self._store.backend().batches, [*self._sessions, *sessions.get()]
+
+        def close(is_whole: bool = True) -> None:
+            """Its members may be waiting for a commit that comes after the block, or never."""
+            nonlocal aborted
+            aborted |= not is_whole
+            if waiting:
+                waiting.pop().when_settled(close)
+            else:
+                self.client.act_late(partial(batches.close, self.id, aborted, parent))
+
+        self.client.when_committed(close, in_sessions=False)
+
+    def expect_members(self) -> None:
+        """They come with a commit. A rollback may have dropped the batch's own opening."""
+        self._sessions.update(sessions.get())
+        if self._store_it:
+            self.client.when_committed(self._store_it)
 
     def __enter__(self) -> Self:
         if self._opened:
@@ -116,9 +133,11 @@ class Batch:
         batches = self._store.backend().batches
 
         def open() -> None:
-            if not batches.open(self.id, self._description, parent, parcels):
+            if self._store_it and not batches.open(self.id, self._description, parent, parcels):
                 raise Denied(f"The surrounding batch {parent} is over.", "batch")
+            self._store_it = None
 
+        self._store_it = open
         self.client.when_committed(open)  # in step with its members
         self._opened = True
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
-from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, chosen_finders
+from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, sessions
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
 from fairkiq.client.refs import JID_BYTES, Refs
@@ -68,7 +68,7 @@ class Client:
                     shipment.refuse(producer.push(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
-        if type(producer) is Deferral:
+        if type(producer) is Deferral and producer.has_deferred:
             producer.refs = refs.pinned()
         if self.sequel:
             self.sequel.run_new()
@@ -86,39 +86,38 @@ class Client:
                     shipment.refuse(await producer.apush(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
-        if type(producer) is Deferral:
+        if type(producer) is Deferral and producer.has_deferred:
             producer.refs = refs.pinned()
         if self.sequel:
             await self.sequel.arun_new()
         return refs
 
-    def when_committed(self, action: Action, also: Iterable[Finder] = ()) -> None:
+    def when_committed(self, action: Action, in_sessions: bool = True) -> None:
         """Now, outside a transaction."""
-        if transactions := self._transactions(also):
-            self._defer(transactions, action)
-        else:
-            action()
+        transactions = self._transactions(in_sessions)
+        after_all(transactions, partial(self.act_late, action) if transactions else action)
 
-    def _defer(self, transactions: list[OnCommit], action: Action) -> None:
-        def act() -> None:
-            action()
-            if self.sequel:
-                self.sequel.run_new()
+    def act_late(self, action: Action) -> None:
+        action()
+        if self.sequel:
+            self.sequel.run_new()
 
-        after_all(transactions, act)
-
-    def _transactions(self, also: Iterable[Finder] = ()) -> list[OnCommit]:
-        finders = {*self.finders, *chosen_finders.get(), *also}
-        return [on_commit for find in finders for on_commit in find()]
+    def _transactions(self, in_sessions: bool = False) -> list[OnCommit]:
+        found = [on_commit for find in self.finders for on_commit in find()]
+        if in_sessions:
+            found += (on_commit for one in sessions.get() for on_commit in one.transactions())
+        return found
 
     def _route(self, instead: Producer | None) -> Producer:
         producer = self._producer()  # in any case, since it sets the process up
-        may_wait = instead is None and (self.finders or chosen_finders.get())
-        if may_wait and (transactions := self._transactions()):
-            for batch in entered.get():
-                batch.waits_for.update(chosen_finders.get())
-            return Deferral(producer, partial(self._defer, transactions))
+        if instead is None and (sessions.get() or (self.finders and self._transactions())):
+            return Deferral(producer, self._on_commit)
         return instead or producer
+
+    def _on_commit(self) -> OnCommit | None:
+        for batch in entered.get():
+            batch.expect_members()
+        return self.when_committed if self._transactions(in_sessions=True) else None
 
     def prepare(self, calls: Iterable[Call], strict: bool = False) -> list[Parcel]:
         """All of an enqueue but the push, for jobs that the store will enqueue itself."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
+from typing import Protocol
 
 from fairkiq.backends.protocol import Producer
 from fairkiq.client.ref import JobRef
@@ -17,11 +18,23 @@ OnCommit = Callable[[Action], None]
 Finder = Callable[[], Sequence[OnCommit]]
 """Gives the transactions that its caller is in."""
 
-chosen_finders: ContextVar[tuple[Finder, ...]] = ContextVar("fairkiq.transactions", default=())
+
+class Session(Protocol):
+    """A series of transactions, which a block of the user's has told enqueues to follow."""
+
+    def transactions(self) -> Sequence[OnCommit]: ...
+
+    def when_settled(self, action: Callable[[bool], None]) -> None:
+        """Call it once nothing waits here, with whether all that waited was done."""
+
+
+sessions: ContextVar[tuple[Session, ...]] = ContextVar("fairkiq.sessions", default=())
 
 
 def after_all(transactions: Sequence[OnCommit], action: Action) -> None:
-    left = len(transactions)
+    """Now, if there are none."""
+    if not (left := len(transactions)):
+        action()
 
     def one_has_committed() -> None:
         nonlocal left
@@ -35,9 +48,10 @@ def after_all(transactions: Sequence[OnCommit], action: Action) -> None:
 class Deferral:
     """Stands in for the producer. All but the push has happened when its `push` returns."""
 
-    def __init__(self, producer: Producer, later: OnCommit) -> None:
+    def __init__(self, producer: Producer, find: Callable[[], OnCommit | None]) -> None:
         self._producer = producer
-        self._later = later
+        self._find = find
+        self.has_deferred = False
         self.refs: dict[str, JobRef] = {}
         """By jid, for what the store will say of each."""
 
@@ -49,9 +63,13 @@ class Deferral:
         at_once = self._defer(parcels)
         return await self._producer.apush(at_once) if at_once else []
 
-    def _defer(self, parcels: Sequence[Parcel]) -> list[Parcel]:
+    def _defer(self, parcels: Sequence[Parcel]) -> Sequence[Parcel]:
+        """Returns those that go at once. The caller's generator may have committed meanwhile."""
+        if (on_commit := self._find()) is None:
+            return parcels
         if waiting := [parcel for parcel in parcels if parcel.on_commit]:
-            self._later(partial(self._commit, waiting))
+            self.has_deferred = True
+            on_commit(partial(self._commit, waiting))
         return [parcel for parcel in parcels if not parcel.on_commit]
 
     def _commit(self, parcels: list[Parcel]) -> None:

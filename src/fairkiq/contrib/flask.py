@@ -1,18 +1,17 @@
 """Flask."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 from flask import Flask, request
-from werkzeug.datastructures import EnvironHeaders
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from fairkiq.app import App
 from fairkiq.contrib.requests import HEADER, request_id, serving
-from fairkiq.core.context import surrounding_tenant
 from fairkiq.core.job import Job
-from fairkiq.core.tenants import TenantId, tenant_id
+from fairkiq.core.tenants import TenantId
 from fairkiq.worker.loops import LoopThread
 from fairkiq.worker.settings import WorkerOptions
 from fairkiq.worker.worker import Worker
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 __all__ = ["background_worker", "init_app", "mount", "request_id"]
 
-_SERVED = "fairkiq.served"
-
 
 def init_app(flask: Flask, jobs: App, tenant: Callable[[], TenantId | None] | None = None) -> None:
     """Give each request's jobs its tenant and its id, and run each job in the app's context.
@@ -32,25 +29,24 @@ def init_app(flask: Flask, jobs: App, tenant: Callable[[], TenantId | None] | No
     """
     jobs.propagate(request_id)
 
-    wsgi_app = flask.wsgi_app
-
-    # Not in a teardown function, which a copied request context calls on another thread.
-    def serve(environ: dict[str, Any], start_response: Any) -> Any:
-        environ[_SERVED] = True
-        with serving(None, EnvironHeaders(environ).get(HEADER)):
-            return wsgi_app(environ, start_response)
-
-    flask.wsgi_app = serve  # type: ignore[method-assign]
-
     @flask.before_request
     def enter() -> None:
-        if tenant and _SERVED in request.environ:
-            surrounding_tenant.set(tenant_id("tenant", tenant()))
+        stack = request.environ[_key()] = ExitStack()
+        stack.enter_context(serving(tenant() if tenant else None, request.headers.get(HEADER)))
+
+    @flask.teardown_request
+    def leave(error: BaseException | None) -> None:
+        request.environ.pop(_key(), ExitStack()).close()
 
     @jobs.worker_middleware.add
     def in_app_context(job: Job) -> Iterator[None]:
         with flask.app_context():
             yield
+
+
+def _key() -> str:
+    """For each thread, since a copied request context is torn down on another."""
+    return f"fairkiq.context.{threading.get_ident()}"
 
 
 def mount(flask: Flask, prefix: str, dashboard: "Dashboard") -> None:

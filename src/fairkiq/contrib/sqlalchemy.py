@@ -7,13 +7,13 @@ require("sqlalchemy", "fairkiq.contrib.sqlalchemy")
 import asyncio
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from sqlalchemy import event
+from sqlalchemy import Connection, event
 from sqlalchemy.orm import (
-    ORMExecuteState,
     Session,
     SessionTransaction,
     SessionTransactionOrigin,
@@ -21,7 +21,7 @@ from sqlalchemy.orm import (
 )
 from sqlalchemy.util import await_only
 
-from fairkiq.client.deferral import Action, OnCommit, chosen_finders
+from fairkiq.client.deferral import Action, OnCommit, sessions
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 
@@ -44,15 +44,15 @@ def on_commit(session: Any) -> Iterator[None]:
     if _KEY not in plain.info:
         plain.info[_KEY] = _Waiting(plain, is_async=plain is not session)
     waiting: _Waiting = plain.info[_KEY]
+    waiting.has_just_committed &= waiting.blocks > 0
     waiting.blocks += 1
-    waiting.has_just_committed = False
-    token = chosen_finders.set((*chosen_finders.get(), waiting.find))
+    token = sessions.set((*sessions.get(), waiting))
     try:
         yield
     finally:
         waiting.blocks -= 1
         try:
-            chosen_finders.reset(token)
+            sessions.reset(token)
         except ValueError:
             raise ConfigError(
                 "on_commit() ended in another context than it began in, and held back no job. In "
@@ -66,18 +66,24 @@ class _Waiting:
         self._is_async = is_async
         self._actions: dict[SessionTransaction, list[Action]] = {}
         self._committed: list[Action] = []
+        self._onlookers: list[Callable[[bool], None]] = []
         self._rolled_back = False
         self.blocks = 0
         self.has_just_committed = False
         """And has written nothing since."""
-        event.listen(session, "after_flush", self._after_flush)
-        event.listen(session, "do_orm_execute", self._on_execute)
+        event.listen(session, "after_begin", self._after_begin)
         event.listen(session, "after_commit", self._after_commit)
         event.listen(session, "after_rollback", self._after_rollback)
         event.listen(session, "after_transaction_end", self._after_end)
 
-    def find(self) -> list[OnCommit]:
+    def transactions(self) -> list[OnCommit]:
         return [self._add] if self._expects_a_commit() else []
+
+    def when_settled(self, action: Callable[[bool], None]) -> None:
+        if any(self._actions.values()):
+            self._onlookers.append(action)
+        else:
+            action(True)
 
     def _expects_a_commit(self) -> bool:
         session, current = self._session, self._innermost()
@@ -95,11 +101,12 @@ class _Waiting:
     def _innermost(self) -> SessionTransaction | None:
         return self._session.get_nested_transaction() or self._session.get_transaction()
 
-    def _after_flush(self, *details: object) -> None:
-        self.has_just_committed = False
+    def _after_begin(self, session: Session, transaction: object, connection: Connection) -> None:
+        if not event.contains(connection, "before_cursor_execute", self._on_statement):
+            event.listen(connection, "before_cursor_execute", self._on_statement)
 
-    def _on_execute(self, statement: ORMExecuteState) -> None:
-        self.has_just_committed &= statement.is_select
+    def _on_statement(self, connection: object, cursor: object, sql: str, *more: object) -> None:
+        self.has_just_committed &= sql.lstrip()[:6].lower() == "select"
 
     def _after_commit(self, session: Session) -> None:
         """A savepoint's release counts as one too."""
@@ -121,6 +128,8 @@ class _Waiting:
             if dropped and not (self._rolled_back or sys.exception()):
                 log.warning("A session closed with no commit. Its enqueues are dropped.")
             actions, self._committed, self._rolled_back = self._committed, [], False
+            while self._onlookers:
+                actions.append(partial(self._onlookers.pop(0), not dropped))
             if actions and self._is_async:  # the rows are in, so a cancel must not stop this
                 await_only(asyncio.shield(asyncio.to_thread(_do_all, actions)))
             else:

@@ -9,7 +9,7 @@ from fairkiq.backends.locate import redacted, split_embedded
 from fairkiq.backends.redis.embedded import EmbeddedServer
 from fairkiq.backends.redis.failover import PrimaryFinder
 from fairkiq.backends.redis.keys import Keys
-from fairkiq.backends.redis.url import read_url
+from fairkiq.backends.redis.url import Node, read_url
 
 
 class Address:
@@ -28,19 +28,19 @@ class Address:
         self.replicas = parsed.replicas
         self.is_cluster = parsed.kind == "cluster"
         self.keys = Keys.under(parsed.namespace, one_slot=self.is_cluster)
-        self._finder = PrimaryFinder(parsed, self.keys.slot, self.name) if parsed.kind else None
-        self.must_be_found = bool(self._embedded or self._finder)
+        self.finder = PrimaryFinder(parsed, self.keys.slot, self.name) if parsed.kind else None
+        self.must_be_found = bool(self._embedded or self.finder)
 
-    def find(self) -> dict[str, Any]:
+    def find(self) -> Node | None:
         """Call it for each connection. It blocks where `must_be_found`."""
         if self._embedded:
             self._embedded.join()
-        return dict(zip(("host", "port"), self._finder.find(), strict=True)) if self._finder else {}
+        return self.finder.find() if self.finder else None
 
-    def connection(self, found: dict[str, Any]) -> redis.Connection:
+    def connection(self, found: Node | None) -> redis.Connection:
         return self._make(redis, self.timeout, found)  # type: ignore[no-any-return]
 
-    def async_connection(self, found: dict[str, Any]) -> redis.asyncio.Connection:
+    def async_connection(self, found: Node | None) -> redis.asyncio.Connection:
         # The link times a whole round trip; the library would start a task for each write.
         return self._make(redis.asyncio, None, found)  # type: ignore[no-any-return]
 
@@ -48,7 +48,9 @@ class Address:
         if self._embedded:
             self._embedded.leave()
 
-    def _make(self, library: Any, timeout: float | None, found: dict[str, Any]) -> Any:
-        options = {"socket_connect_timeout": timeout, **self._options, **found}
+    def _make(self, library: Any, timeout: float | None, found: Node | None) -> Any:
+        options = {"socket_connect_timeout": timeout, **self._options}
+        if found:
+            options["host"], options["port"] = found
         kind = getattr(library, options.pop("connection_class", redis.Connection).__name__)
         return kind(socket_timeout=timeout, **options)

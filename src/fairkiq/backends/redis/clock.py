@@ -1,6 +1,8 @@
 """Redis's time, for what hosts must agree on outside a script."""
 
+import threading
 import time
+from contextlib import suppress
 
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Command
@@ -17,12 +19,17 @@ class Clock:
         self._stale_at = 0.0
 
     def now(self) -> float:
-        """It makes a round trip every few minutes, and goes on by itself through an outage."""
-        if time.monotonic() > self._stale_at:
-            try:
-                seconds, microseconds = self._pool.run(Command("TIME"), patient=False)
-                self._ahead = int(seconds) + int(microseconds) / 1e6 - time.monotonic()
-                self._stale_at = time.monotonic() + TRUSTED_FOR
-            except StoreError:
-                self._stale_at = time.monotonic() + RETRY_AFTER
+        """Only the first call waits for Redis, since an event loop may be the caller."""
+        if (now := time.monotonic()) > self._stale_at:
+            is_first, self._stale_at = not self._stale_at, now + RETRY_AFTER
+            if is_first:
+                self._set()
+            else:
+                threading.Thread(target=self._set, name="fairkiq-clock", daemon=True).start()
         return time.monotonic() + self._ahead
+
+    def _set(self) -> None:
+        with suppress(StoreError):  # through an outage it goes on by itself
+            seconds, microseconds = self._pool.run(Command("TIME"), patient=False)
+            self._ahead = int(seconds) + int(microseconds) / 1e6 - time.monotonic()
+            self._stale_at = time.monotonic() + TRUSTED_FOR

@@ -14,6 +14,7 @@ from redis import exceptions
 from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.resends import NotNow
 from fairkiq.backends.redis.scripts import Command
+from fairkiq.backends.redis.url import Node
 from fairkiq.backends.replies import ReplyLost
 from fairkiq.core.errors import ConfigError, FairkiqError, StoreError, StoreFull, StoreUnavailable
 
@@ -41,14 +42,21 @@ class Link:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connection: Any = None
+        self._node: Node | None = None
         self.serial = Serial()
 
     def run(self, command: Command, replicated: bool = False) -> Any:
         """With `replicated`, it waits for the replicas that the URL asks for."""
         address, sent = self._address, False
         try:
+            if self._connection and (finder := address.finder):
+                if finder.is_due():
+                    finder.check()
+                if finder.primary != self._node:
+                    self.close()
             if self._connection is None:
-                self._connection = address.connection(address.find())
+                self._node = address.find()
+                self._connection = address.connection(self._node)
                 self._connection.connect()
             sent = True
             try:
@@ -81,13 +89,20 @@ class AsyncLink:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connection: Any = None
+        self._node: Node | None = None
 
     async def run(self, command: Command, blocks_for: float = 0.0, replicated: bool = False) -> Any:
         address, sent = self._address, False
         try:
+            if self._connection and (finder := address.finder):
+                if finder.is_due():
+                    await asyncio.to_thread(finder.check)
+                if finder.primary != self._node:
+                    await self.close()
             if self._connection is None:
-                found = await asyncio.to_thread(address.find) if address.must_be_found else {}
-                self._connection = address.async_connection(found)
+                if address.must_be_found:
+                    self._node = await asyncio.to_thread(address.find)
+                self._connection = address.async_connection(self._node)
                 async with asyncio.timeout(address.timeout):
                     await self._connection.connect()
             sent = True
@@ -151,6 +166,8 @@ def _translate(error: BaseException, address: Address, sent: bool) -> FairkiqErr
         about_slots = code in _FROM_A_CLUSTER or re.search("cluster|same slot", reason.lower())
         if about_slots and not address.is_cluster:
             return wrong_scheme(address.name, "cluster")
+        if reason.lower().startswith("unknown command 'evalsha'"):  # the rest echoes a payload
+            return wrong_scheme(address.name, "sentinel")
         return StoreError(f"{redis} refused a command: {reason}.")
     return (ReplyLost if sent else StoreUnavailable)(f"Cannot reach {redis}: {reason}.")
 

@@ -1,7 +1,7 @@
 """Asks Sentinel, or a cluster's nodes, which server is the primary."""
 
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -13,6 +13,7 @@ from fairkiq.core.errors import ConfigError, StoreUnavailable
 
 ASK_FOR = 2.0  # seconds, of one node
 SHUN_FOR = 30.0
+CHECK_EVERY = 1.0
 
 
 class PrimaryFinder:
@@ -24,25 +25,41 @@ class PrimaryFinder:
         self._name = name
         self._nodes = set(url.nodes)
         self._failed_at: dict[Node, float] = {}
+        self._check_at = 0.0
+        self.primary: Node | None = None
+        """The latest that was found."""
 
     def find(self) -> Node:
         ask = self._ask_sentinel if self._url.kind == "sentinel" else self._ask_cluster
-        now, problem = monotonic(), ""
+        now, problems = monotonic(), list[str]()
 
         def turn(node: Node) -> tuple[float, float]:
             return max(self._failed_at.get(node, -SHUN_FOR), now - SHUN_FOR), random.random()
 
         for node in sorted(self._nodes, key=turn):
             try:
-                return ask(node)
+                self.primary, self._check_at = ask(node), monotonic() + CHECK_EVERY
+                return self.primary
             except (redis.RedisError, OSError, UnicodeError) as error:
                 if any(word in str(error) for word in ("unknown command", "support disabled")):
                     raise ConfigError(
-                        f"{self._name} leads to no {self._url.kind}. For one server, use redis://."
+                        f"{self._name} leads to no {self._url.kind}. Use redis:// for one server, "
+                        "redis+sentinel:// for Sentinels, and redis+cluster:// for a cluster."
                     ) from None
                 self._failed_at[node] = monotonic()
-                problem = f"{node[0]}:{node[1]} gave: {str(error).rstrip('.')}"
-        raise StoreUnavailable(f"Cannot find the primary of {self._name}. {problem}.")
+                problems.append(f"{node[0]}:{node[1]} gave: {str(error).rstrip('.')}.")
+                if isinstance(error, redis.AuthenticationError) and self._url.kind == "sentinel":
+                    problems.append("Its own password goes in ?sentinel_password=.")
+        raise StoreUnavailable(f"Cannot find the primary of {self._name}. {' '.join(problems)}")
+
+    def is_due(self) -> bool:
+        """After a planned failover the old primary takes writes, and loses them, for some 10 s."""
+        return self._url.kind == "sentinel" and monotonic() > self._check_at
+
+    def check(self) -> None:
+        self._check_at = monotonic() + SHUN_FOR  # unless it gets an answer
+        with suppress(StoreUnavailable, ConfigError):
+            self.find()
 
     def _ask_sentinel(self, node: Node) -> Node:
         service, login = self._url.service, self._url.sentinel_login

@@ -2,7 +2,7 @@
 
 import re
 from typing import Any, NoReturn
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import redis
 from msgspec import Struct
@@ -70,6 +70,10 @@ def _read(url: str) -> RedisUrl:
                 raise _Wrong("it must name the service, as in host:26379,host2:26379/mymaster/0")
         rest = f"{login}primary{path}{query}"
     parts = urlsplit(f"{scheme}://{rest}")
+    if "," in parts.netloc.rpartition("@")[2]:
+        raise _Wrong("several hosts need redis+sentinel:// or redis+cluster://")
+    if "" in parse_qs(parts.query, keep_blank_values=True).get("namespace", ()):
+        raise _Wrong("its namespace is empty")
     if parts.fragment or "@" in parts.query:
         raise ValueError
     options = redis.connection.parse_url(f"{scheme}://{rest}")  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ local function charge_level(level, book)
   local ranked, governed = call_many('ZMSCORE', KEY.ranking .. level, book.tenants), is_governed()
   if governed then load_tenant_rules(book.tenants, book.queue) end
 
-  local scores, estimates, debts = {}, {'*', book.deposits[book.tenants[1]]}, KEY.debts .. level
+  local scores, estimates, debts = {}, {}, KEY.debts .. level
   for i, tenant in ipairs(book.tenants) do
     local amount = book.amounts[tenant] / (governed and tenant_weight(tenant, book.queue) or 1)
     if ranked[i] then

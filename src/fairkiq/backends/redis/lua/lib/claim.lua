@@ -49,9 +49,9 @@ local function serve(claim, queue, want, budget)
     if want == 0 then return false end
   end
   local priority = string.format('%d', queue.priority)
-  local expected, more = take(claim, queue.name, queue.name .. '|' .. priority, want, budget)
-  if expected > 0 then claim.last_debt = queue.debt end
-  queue.debt = queue.debt + expected / queue.weight
+  local deposits, more = take(claim, queue.name, queue.name .. '|' .. priority, want, budget)
+  if deposits > 0 then claim.last_debt = queue.debt end
+  queue.debt = queue.debt + deposits / queue.weight
   if more then return true end
   queue.priority = tonumber((close_level(queue.name, priority)))
   if not claim.strict then queue.rank = queue.priority end
@@ -70,7 +70,7 @@ local function claim_jobs(request)
   local claim = {
     worker = request.worker, token = request.token, strict = request.strict,
     started = string.format('%.6f', now()), reply = {}, parked = 0, wake_at = math.huge,
-    last_debt = 0, cancels = '',
+    last_debt = 0, cancels = '', spare = math.floor(request.want / 10),
   }
   if is_governed() then run_timers() end
 

@@ -9,29 +9,27 @@ local FIRST_DEPOSIT = 1000 -- until one of its jobs has ended, a lane is taken t
 local TURN = 10 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
 
 -- The lanes at the front of a level, as many as it takes to fill `want`. Each has the most that
--- its limits let it give, and how many jobs make one turn. A new lane's one job counts towards
--- its queue's turn at the level's usual length, or each would end that turn.
-local function front_lanes(queue, level, want, budget)
+-- its limits let it give, and how many jobs make one turn. The first `spare` new lanes spend none
+-- of the budget, or each one's deposit would end its queue's turn.
+local function front_lanes(queue, level, want, budget, spare)
   local ranked = redis.call('ZRANGE', KEY.ranking .. level, 0, math.min(want, budget) - 1, 'WITHSCORES')
   local tenants, lanes, offered, spent = {}, {}, 0, 0
   for i = 1, #ranked / 2 do tenants[i] = ranked[2 * i - 1] end
-  tenants[#tenants + 1] = '*'
   local estimates, governed = call_many('HMGET', KEY.estimates .. level, tenants), is_governed()
-  local usual = tonumber(estimates[#tenants]) or FIRST_DEPOSIT
-  tenants[#tenants] = nil
   if governed then load_tenant_rules(tenants, queue) end
   for i, tenant in ipairs(tenants) do
     local score, estimate = tonumber(ranked[2 * i]), tonumber(estimates[i])
-    local deposit = estimate or FIRST_DEPOSIT
+    local deposit, is_spared = estimate or FIRST_DEPOSIT, not estimate and spare > 0
+    if is_spared then spare = spare - 1 end
     local lane = {
       tenant = tenant, score = score, next = score, deposit = deposit, count = 0, id = false,
-      length = estimate or ranked[3] and usual or deposit,
+      spared = is_spared and deposit or 0,
       turn = deposit < TURN and math.floor(TURN / deposit) or 1,
       step = governed and deposit / tenant_weight(tenant, queue) or deposit,
       room = governed and tenant_room(tenant, queue, want) or want,
     }
     local offer = math.min(lane.turn, lane.room)
-    lanes[i], offered, spent = lane, offered + offer, spent + offer * lane.length
+    lanes[i], offered, spent = lane, offered + offer, spent + offer * deposit - lane.spared
     if offered >= want or spent >= budget and i > 1 then break end
   end
   return lanes
@@ -42,10 +40,11 @@ local function plan(lanes, want, budget)
   local line, front = {unpack(lanes)}, 1
   while line[front] and want > 0 and budget > 0 do
     local lane = line[front]
-    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.length)
+    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.deposit)
     local count = math.min(turn, want, lane.room - lane.count)
     lane.count, lane.next = lane.count + count, lane.next + count * lane.step
-    want, budget, front = want - count, budget - count * lane.length, front + 1
+    want, budget, front = want - count, budget - count * lane.deposit + lane.spared, front + 1
+    lane.spared = 0
     if lane.count < lane.room then
       local place = #line + 1 -- back into the line, which stays sorted
       while place > front and line[place - 1].next > lane.next do
@@ -114,9 +113,9 @@ local function read_lane(claim, records, id, lane)
 end
 
 -- Moves up to `want` jobs, or about `budget` ms of them, from a level into `claim`.
--- Returns the ms that they are expected to take, and whether the level has ranked lanes left.
+-- Returns the deposits taken, and whether the level has ranked lanes left.
 local function take(claim, queue, level, want, budget)
-  local lanes, leaving = front_lanes(queue, level, want, budget), {}
+  local lanes, leaving = front_lanes(queue, level, want, budget, claim.spare), {}
   if #lanes == 0 then return 0, false end
   forget_paid(level, lanes[1].score, #lanes + 100) -- more than this turn can add
   for _, lane in ipairs(lanes) do
@@ -128,13 +127,13 @@ local function take(claim, queue, level, want, budget)
   end
 
   plan(lanes, want, budget)
-  local records, scores, emptied, expected = {}, {}, {}, 0
+  local records, scores, emptied, deposits = {}, {}, {}, 0
   for _, lane in ipairs(lanes) do
     if lane.count > 0 then
       lane.id = lane.tenant .. '|' .. level
       local dry = read_lane(claim, records, lane.id, lane)
       lane.score = lane.score + lane.count * lane.step
-      expected = expected + lane.count * lane.length
+      deposits = deposits + lane.count * lane.deposit
       if dry then
         leaving[#leaving + 1], emptied[#emptied + 1] = lane, lane.id
       else
@@ -150,5 +149,5 @@ local function take(claim, queue, level, want, budget)
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)
-  return expected, #leaving == 0 or retire(level, leaving)
+  return deposits, #leaving == 0 or retire(level, leaving)
 end
