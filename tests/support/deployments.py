@@ -72,10 +72,9 @@ class Deployment:
 class Tls(Deployment):
     def __init__(self, folder):
         super().__init__(folder)
-        probe = subprocess.run(
-            [server_program(), "--tls-port", "x"], capture_output=True, text=True
-        )
-        if "Bad directive" in probe.stdout + probe.stderr:
+        # With no certificate it ends at once, and only a build that has TLS misses one.
+        ask = [server_program(), "--bind", "127.0.0.1", "--port", "0", "--tls-port", "1"]
+        if b"tls-cert-file" not in subprocess.run(ask, cwd=folder, capture_output=True).stdout:
             lacking("a Redis that is built with TLS")
         (cert, key), port = certificate(folder), free_port()
         files = ("--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no")

@@ -152,10 +152,12 @@ class Passage:
         entered, self._entered = self._entered, ()
         for generator in entered:
             try:
-                if self.error is None:
-                    generator.send(self.result)
-                else:
+                if self.error is not None:
                     generator.throw(self.error)
+                elif self.result is not None:
+                    generator.send(self.result)
+                elif next(generator, self) is self:  # which spares a StopIteration
+                    continue
                 generator.close()
                 raise _yielded_twice(generator)
             except StopIteration:

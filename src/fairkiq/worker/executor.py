@@ -13,7 +13,7 @@ from fairkiq.core.options import NO_OPTIONS
 from fairkiq.core.outcome import Claim
 from fairkiq.core.retry import attempt_of, retry_of
 from fairkiq.core.text import show
-from fairkiq.core.wire import PLAIN, epoch_seconds
+from fairkiq.core.wire import PLAIN, Ours, epoch_seconds
 from fairkiq.worker.run import Host, Run
 from fairkiq.worker.threads import InThread
 from fairkiq.worker.timeouts import Timeouts
@@ -64,7 +64,10 @@ class Executor:
             epoch_seconds(envelope.enqueued_at),
         )
         if (ours := envelope.ours) is not PLAIN:
-            run.job.tick, run.job.batch = ours.tick, ours.batch
+            if ours == Ours(None, ours.priority, ours.kwargs):  # which have had their effect
+                envelope.ours = PLAIN
+            else:
+                run.job.tick, run.job.batch = ours.tick, ours.batch
         return run
 
     def run(self, run: Run) -> None:

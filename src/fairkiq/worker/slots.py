@@ -191,8 +191,9 @@ class Slots:
     def _ran(self, run: Run) -> None:
         job = run.job
         self.length = length = run.length
-        self._chronicle.lengths[job.name].append(length)
-        self._chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
+        chronicle = self._chronicle
+        chronicle.lengths[job.name].append(length)
+        chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
         if run.error is None:
             ties = run.envelope.ours.ties
             self._settle(endings.success(run) if ties else Outcome(run.claim), has_run=True)

@@ -2,7 +2,7 @@
 --include ranking
 
 -- How many ms a queue may run past its rivals in one turn. Tiny jobs would cost a turn each.
-local QUANTUM = 20
+local QUANTUM = 30
 local MAX_PARKED = 300 -- in one call; the worker comes straight back for more
 
 -- The worker's queues that have work. Idle ones are never looked at.
