@@ -75,6 +75,7 @@ def test_it_follows_the_transcript(path):
     server = FaktoryDouble(
         password, fetch_waits=0.5 if path.stem[:2] == "08" else 0.1, sweeps_every=5
     )
+    server.jitter = lambda: 0  # a longer one could outlast the wait that was recorded
     if recorded_at := RECORDED_AT.get(path.stem[:2]):
         server.set_clock(recorded_at)
     with ExitStack() as stack:

@@ -80,6 +80,7 @@ class FaktoryDouble:
     def __init__(self, password=None, tls=None, fetch_waits=0.1, sweeps_every=0.01):
         self.password, self.tls, self.fetch_waits = password, tls, fetch_waits
         self.challenge = lambda: (random.randrange(4000, 8096), f"{random.getrandbits(63):x}")
+        self.jitter = lambda: random.randrange(25)
         self.sweeps_every = sweeps_every
         self.max_connections = 2000
         self.ahead = 0.0
@@ -298,7 +299,7 @@ class FaktoryDouble:
         failure |= {"errtype": errtype[:100] or "unknown", "message": message[:1000] or "unknown"}
         job["failure"] = failure | ({"backtrace": backtrace[:50]} if backtrace else {})
         if (count := failure["retry_count"]) < job["retry"]:
-            delay = count**4 + 15 + random.randrange(25) * (count + 1)
+            delay = count**4 + 15 + self.jitter() * (count + 1)
             job["failure"]["next_at"] = self._stamp(delay)
             self.sets["retries"].append((self._now() + delay, job))
         elif job["retry"]:

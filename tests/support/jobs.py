@@ -51,7 +51,7 @@ def gated(*args):
     note("done")
 
 
-@app.job(timeout=6 * 3600, queue="patient")
+@app.job(timeout=6 * 3600, queue="hang")
 def patient(*args):
     gated(*args)
 
