@@ -42,7 +42,8 @@ def pack_all(
                 continue
         parcel = packer.parcel(call, packer.job(packer.check("enqueue_many", call), jid, batch))
         is_unusual = batch or _is_unusual(call) or parcel.lane.tenant != call.tenant
-        model, head = None if is_unusual or packer.pins_no_tenant(call) else call, b""
+        is_model = not is_unusual and (call.is_flat or not packer.pins_no_tenant(call))
+        model, head = call if is_model else None, b""
         yield parcel
 
 

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 from fairkiq.backends.redis.pool import Pool
-from fairkiq.backends.redis.scripts import Command
 from fairkiq.core.errors import StoreError
 
 TRUSTED_FOR = 600.0
@@ -30,6 +29,5 @@ class Clock:
 
     def _set(self) -> None:
         with suppress(StoreError):  # through an outage it goes on by itself
-            seconds, microseconds = self._pool.run(Command("TIME"), patient=False)
-            self._ahead = int(seconds) + int(microseconds) / 1e6 - time.monotonic()
+            self._ahead = self._pool.now(patient=False) - time.monotonic()
             self._stale_at = time.monotonic() + TRUSTED_FOR

@@ -27,6 +27,6 @@ class Pool(LinkPool[Link]):
         finally:
             self.give_back(link)
 
-    def now(self) -> float:
-        seconds, microseconds = self.run(Command("TIME"))
+    def now(self, patient: bool = True) -> float:
+        seconds, microseconds = self.run(Command("TIME"), patient=patient)
         return int(seconds) + int(microseconds) / 1e6
