@@ -219,6 +219,7 @@ def test_find_a_failed_job_by_tenant_retry_it_and_pause_a_tenant(fleet, page, st
 
     page.goto("/")
     page.get_by_role("link", name="Dead 4").click()
+    page.wait_for_url("/jobs?place=dead")  # a key does not wait for the page, as a click does
     page.keyboard.press("/")
     page.keyboard.type("acme\n")
     expect(page.locator("tbody tr")).to_have_count(1)
