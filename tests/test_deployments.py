@@ -117,7 +117,7 @@ async def test_every_feature_keeps_to_its_prefix(make_app, tmp_path, kind):
             await until(lambda: ran == [1, "over"] and app.admin.totals().held)
             assert app.admin.jobs("held").delete() == len(app.admin.workers()) == 1
             await until(lambda: "tick" in [one.job for one in app.admin.history.jobs()])
-        assert {finding.verdict for finding in app.admin.doctor()} <= {"ok", "warning"}
+            assert {finding.verdict for finding in app.admin.doctor()} <= {"ok", "warning"}
         assert all(key.startswith(deployment.prefix.encode()) for key in deployment.redis.keys())
 
 
