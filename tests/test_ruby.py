@@ -100,7 +100,8 @@ def test_sidekiqs_api_sees_and_signals_our_processes(ruby, fleet, store):
         process, work = Sidekiq::ProcessSet.new.first, Sidekiq::Workers.new.first.last
         process.quiet!
         [%w[pid tag concurrency busy queues rss beat].map { |name| process[name] },
-         work.values_at("queue", "payload", "run_at")]
+         work.is_a?(Hash) ? work.values_at("queue", "payload", "run_at") # before Sidekiq 7.2
+                          : [work.queue, work.job.item, work.run_at.to_i]]
     """)
     assert process[:5] == [pid, "billing", 3, 1, ["work", "hang", "python"]]
     assert process[5] > 10_000

@@ -1,7 +1,7 @@
 require "sidekiq"
 require "sidekiq/api"
 
-Redis.silence_deprecations = true
+Redis.silence_deprecations = true if defined?(Redis) # Sidekiq 7 has another client
 
 class RubyEcho
   include Sidekiq::Worker
