@@ -144,8 +144,10 @@ async def test_a_waiting_job_gets_another_priority(app, admin, store, ran):
     assert admin.jobs("waiting", jid="r" * 24).set_priority(9) == 1
     assert admin.queues()[0].priorities == {5: 1, 0: 4000}
     assert refs[1].cancel()
-    await drain(app, store, concurrency=1)
+    async with app.worker(concurrency=1):
+        await until(lambda: len(ran) >= 4)
     assert ran[:4] == ["ruby", 3500, 0, 2]
+    assert admin.jobs("waiting").delete() == 4000 - len(ran)
 
 
 async def test_a_delete_frees_locks_and_tells_the_batch(app, admin, store):

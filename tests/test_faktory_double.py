@@ -35,7 +35,7 @@ def essence(reply):
 
 class Replay:
     def __init__(self, server, stack):
-        self.server, self.stack, self.links = server, stack, {}
+        self.server, self.stack, self.links, self.fetches = server, stack, {}, 0
 
     def remark(self, text, following):
         server = self.server
@@ -51,18 +51,32 @@ class Replay:
             # Only a worker that is said to be silent misses its beats.
             for worker in server.workers.values():
                 worker["beat"] += float(match[1]) * ("FETCHes on" not in text)
-            server.advance(float(match[1]))
-            if following.startswith("# on"):
-                wait_for(lambda: server.blocked)
+            self.advance(float(match[1]))
         elif text == "closed by the server":
             assert self.link.readline() == b""
         elif text == "closed by the client":
-            wait_for(lambda: server.blocked)
             self.link.close()
         elif match := re.search(r"operator presses (\w+)", text):
             server.signal({"Quiet": "quiet", "Stop": "terminate"}[match[1]])
         elif "2000 connections" in text:
             server.max_connections = 0
+
+    def advance(self, seconds):
+        """Once each FETCH so far has begun its wait, or stands behind one that has."""
+        server = self.server
+        wait_for(
+            lambda: (
+                server.is_at_rest()
+                and (server.blocked or server.heard.count("FETCH") == self.fetches)
+            )
+        )
+        server.advance(seconds)
+
+    def send(self, text):
+        self.advance(0.001)
+        self.fetches += text.startswith("FETCH")
+        self.link.write(f"{text}\r\n".encode())
+        self.link.flush()
 
     def read(self):
         return self.link.readline().decode().removesuffix("\r\n")
@@ -72,12 +86,10 @@ class Replay:
 def test_it_follows_the_transcript(path):
     lines = path.read_text("utf-8").splitlines()
     password = "correct-horse" if "password" in path.stem else None
-    server = FaktoryDouble(
-        password, fetch_waits=0.5 if path.stem[:2] == "08" else 0.1, sweeps_every=5
-    )
+    server = FaktoryDouble(password)
+    server.fetch_waits, server.greeting_waits, server.sweeps_every = 1.99, 1.99, 5
     server.jitter = lambda: 0  # a longer one could outlast the wait that was recorded
-    if recorded_at := RECORDED_AT.get(path.stem[:2]):
-        server.set_clock(recorded_at)
+    server.stop_clock(RECORDED_AT.get(path.stem[:2], "2027-01-04T12:08:00Z"))
     with ExitStack() as stack:
         stack.callback(server.stop)
         replay = Replay(server, stack)
@@ -86,8 +98,7 @@ def test_it_follows_the_transcript(path):
             if kind == "#":
                 replay.remark(text, following)
             elif kind == "C:":
-                replay.link.write(f"{text}\r\n".encode())
-                replay.link.flush()
+                replay.send(text)
             elif re.fullmatch(r"\$\d+", text):
                 assert re.fullmatch(r"\$\d+", replay.read()), following
             else:

@@ -77,15 +77,17 @@ def read_job(fields):
 
 
 class FaktoryDouble:
-    def __init__(self, password=None, tls=None, fetch_waits=0.1, sweeps_every=0.01):
-        self.password, self.tls, self.fetch_waits = password, tls, fetch_waits
+    """Its waits follow its own clock, which a test can stop and advance."""
+
+    def __init__(self, password=None, tls=None):
+        self.password, self.tls = password, tls
+        self.fetch_waits, self.greeting_waits, self.sweeps_every = 0.1, 4, 0.01
         self.challenge = lambda: (random.randrange(4000, 8096), f"{random.getrandbits(63):x}")
         self.jitter = lambda: random.randrange(25)
-        self.sweeps_every = sweeps_every
         self.max_connections = 2000
-        self.ahead = 0.0
+        self._time, self._ahead = time.time, 0.0
         self.heard = []
-        self.blocked = 0
+        self._fetches, self._ungreeted = [], {}
         self.queues, self.paused, self.workers, self.working = {}, set(), {}, {}
         self.sets = {"scheduled": [], "retries": [], "dead": []}
         self.default_retry = 25
@@ -114,11 +116,20 @@ class FaktoryDouble:
 
     def advance(self, seconds):
         with self._changed:
-            self.ahead += seconds
+            self._ahead += seconds
             self._sweep()
 
-    def set_clock(self, moment):
-        self.ahead = datetime.fromisoformat(moment).timestamp() - time.time()
+    def stop_clock(self, moment):
+        self._time = datetime.fromisoformat(moment).timestamp
+
+    @property
+    def blocked(self):
+        return len(self._fetches)
+
+    def is_at_rest(self):
+        """Whether each FETCH that can be answered has been."""
+        with self._changed:
+            return not any(is_over() for is_over in self._fetches)
 
     def signal(self, state, wid=None):
         """As the web UI does."""
@@ -127,7 +138,7 @@ class FaktoryDouble:
                 worker["state"] = max(worker["state"], state, key=STATES.index)
 
     def _now(self):
-        return time.time() + self.ahead
+        return self._time() + self._ahead
 
     def _stamp(self, after=0):
         moment = datetime.fromtimestamp(self._now() + after, UTC)
@@ -174,12 +185,14 @@ class FaktoryDouble:
         """Returns the wid, "" for a producer, or None to hang up."""
         rounds, salt = self.challenge()
         greeting = {"v": 2, "i": rounds, "s": salt} if self.password else {"v": 2}
-        link.settimeout(10 * self.fetch_waits)
+        with self._changed:
+            self._ungreeted[link] = self._now() + self.greeting_waits
         if self.tls:
             link.do_handshake()
         link.sendall(f"+HI {json.dumps(greeting, separators=(',', ':'))}\r\n".encode())
         line = lines.readline()
-        link.settimeout(None)
+        with self._changed:
+            del self._ungreeted[link]
         if (
             not line.startswith(b"HELLO {")
             or type((hello := json.loads(line[6:])).get("pid", 0)) is not int
@@ -264,9 +277,13 @@ class FaktoryDouble:
         def filled():
             return next((q for q in queues if self.queues.get(q) and q not in self.paused), None)
 
-        self.blocked += 1
-        self._changed.wait_for(lambda: filled() or not self._running, self.fetch_waits)
-        self.blocked -= 1
+        def is_over():
+            return filled() or not self._running or self._now() >= deadline
+
+        deadline = self._now() + self.fetch_waits
+        self._fetches.append(is_over)
+        self._changed.wait_for(is_over)
+        self._fetches.remove(is_over)
         if not (self._running and (queue := filled())):
             return None
         job = self.queues[queue].popleft()
@@ -390,3 +407,5 @@ class FaktoryDouble:
             self._fail(jid, "ReservationExpired", "Faktory job reservation expired")
         for wid in [wid for wid, worker in self.workers.items() if worker["beat"] + 60 < now]:
             self._hang_up(self.workers.pop(wid)["links"])
+        self._hang_up(link for link, due in self._ungreeted.items() if due <= self._now())
+        self._changed.notify_all()
