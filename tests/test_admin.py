@@ -375,6 +375,7 @@ async def test_a_file_as_people_save_it_reads_the_same(app, store, ran):
         (b'{"class": "Other", "args": []}', "is not a job: it names no queue"),
         (b'{"class": "Other", "args": [], "queue": "a b"}', "is not a job: queue must be"),
         (b'{"class": "bill", "args": [1], "at": "noon"}', "is not a job: at must be"),
+        (b'{"class": "bill", "args": [1], "tenant_id": 1.5}', "is not a job: tenant_id must be"),
         ('{"class": "é"}'.encode("cp1252"), "is not UTF-8"),
     ],
 )
@@ -411,6 +412,28 @@ def test_the_doctor_finds_what_loses_or_strands_jobs(make_app, make_server):
     ]
     server = make_server("--appendonly", "yes")
     assert {finding.verdict for finding in make_app(url=server.url).admin.doctor()} == {"ok"}
+
+
+async def test_the_doctor_finds_a_job_that_a_deploy_has_renamed(make_app, store):
+    old, new, tool = make_app(), make_app(), make_app()
+    old.job(name="remind")(lambda: None).using(delay=600).enqueue()
+    new.job(name="send_reminder")(lambda: None)
+    for app, verdict in ((old, "ok"), (new, "warning")):
+        async with app.worker():
+            await until(lambda: "remind" in tool.admin.job_names())
+            assert tool.admin.doctor()[-1].verdict == verdict
+    assert "for remind." in new.admin.doctor()[-1].message
+
+
+async def test_a_secret_stays_masked_when_another_job_takes_its_name(make_app, store):
+    first, second, tool = make_app("first"), make_app("second"), make_app()
+    first.job(name="mail")(lambda to, reset_token: None).using(delay=600).enqueue("ada", "x")
+    second.job(name="mail")(lambda to, subject, body: None)
+    for count, app in enumerate((first, second), 1):
+        async with app.worker():
+            await until(lambda: store.redis.hlen("fairkiq:parameters") == count)  # noqa: B023
+    for admin in (second.admin, tool.admin):
+        assert admin.jobs("scheduled").first().masked(admin.job_names()).args == ["ada", MASK]
 
 
 def test_a_bulk_change_leaves_the_jobs_that_come_meanwhile(app, admin, work):

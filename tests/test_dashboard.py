@@ -1,6 +1,7 @@
 """The dashboard: its guards over plain HTTP, and its use in Chromium."""
 
 import base64
+import html
 import http.client
 import json
 import re
@@ -151,6 +152,39 @@ def test_only_its_own_forms_change_anything(app, serve):
     assert (elsewhere.getheader("Location"), is_paused(app)) == ("/", True)
     policy = ask(port, "/").getheader("Content-Security-Policy")
     assert "default-src 'none'" in policy and "unsafe" not in policy
+
+
+def submit(port, path, action, **more):
+    """The last form of a page that has this button. Call the result to press it."""
+    cookie = {"Cookie": f"fairkiq_token={TOKEN}"}
+    forms = re.findall(
+        r'<form method="post" action="(.*?)".*?>(.*?)</form>', ask(port, path, **cookie).text, re.S
+    )
+    target, form = [form for form in forms if f'value="{action}"' in form[1]][-1]
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form)
+    fields = {name: html.unescape(value) for name, value in hidden} | {"action": action} | more
+    return lambda: ask(port, target, fields, **cookie)
+
+
+@pytest.mark.parametrize("count", [10, 1500])
+def test_deleting_all_spares_the_jobs_that_came_after_the_question(app, serve, store, count):
+    work = app.job(name="work")(lambda: None)
+    app.enqueue_many(work.bind() for _ in range(count))
+    confirm = submit(serve(LocalDashboard(app)), "/confirm?place=waiting&action=delete", "delete")
+    late = work.enqueue()
+    confirm()
+    assert [job["jid"] for job in store.take_waiting()] == [late.jid]
+
+
+def test_a_pause_in_one_queue_can_be_undone_and_a_purge_takes_plain_lists(app, serve, store):
+    port, acme = serve(LocalDashboard(app)), app.admin.tenant("acme")
+    acme.pause(queue="mail")
+    assert "Partly paused" in ask(port, "/tenants").text
+    submit(port, "/tenant?id=acme", "resume")()
+    assert not acme.status(queue="mail").paused
+    app.remote("Mail").using(tenant="acme").enqueue()
+    submit(port, "/tenant?id=acme", "purge", sure="on")()
+    assert not store.pending()
 
 
 def test_a_wrong_request_or_a_store_that_is_away_gets_a_page(app, make_app, serve):

@@ -12,8 +12,9 @@ from contextlib import closing, suppress
 import pytest
 from click.testing import CliRunner
 from support.server import free_port
-from support.waiting import drain, wait_for
+from support.waiting import drain, until, wait_for
 
+import fairkiq
 from fairkiq.cli.main import main
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[bold red]"
@@ -72,6 +73,7 @@ def test_a_bulk_change_needs_a_yes(run, failed, store):
     )
     assert store.size("dead") == 3
     assert run(*retry, "--yes", "--json") == {"count": 2, "changed": 2}
+    assert "--to" in run("jobs", "priority", "waiting", "--to", "9" * 20, "--dry-run", status=1)
     assert run("jobs", "priority", "waiting", "--to", "5", "-y") == "Done: 2 of 2.\n"
     assert run("tenants", "purge", "acme", "-y") == "Deleted 2 jobs.\n"
     assert run(*retry, "-y") == "There is nothing to do.\n"
@@ -98,11 +100,40 @@ def test_at_a_terminal_it_asks_and_shows_progress(run, failed, store, answer, le
     )
 
 
+@pytest.mark.parametrize("flag", ["-u", "-a"])
+def test_an_empty_store_or_app_does_not_lead_to_another(run, failed, store, flag):
+    assert "is empty" in run("jobs", "delete", "dead", flag, "", "-y", status=2)
+    assert store.size("dead") == 3
+
+
+async def test_the_url_alone_finds_tenants_under_the_apps_own_key(run, make_app, store):
+    app, tenants = make_app(tenant_key="org"), []
+    ping = app.job(name="ping")(lambda: tenants.append(fairkiq.current_tenant()))
+    ping.using(tenant="acme", delay=600).enqueue()
+    async with app.worker():
+        await until(lambda: store.redis.exists("fairkiq:tenant_key"))
+        run("enqueue", "ping", "-t", "acme", "-q", "ping")
+        await until(lambda: tenants)
+    assert [job["tenant"] for job in run("jobs", "scheduled", "-t", "acme", "--json")] == tenants
+    assert make_app().admin.tenant("acme").purge() == 1
+
+
+def test_what_is_narrowed_to_a_queue_is_shown(run):
+    run("tenants", "pause", "acme", "-q", "mail")
+    run("tenants", "configure", "acme", "-q", "export", "--running", "1")
+    assert "PAUSED in mail; in export: 1 at once" in run("tenants")
+    assert "no such pause. It is still paused in mail." in run("tenants", "resume", "acme")
+    run("tenants", "pause", "acme")
+    assert "in mail. It is still paused in all" in run("tenants", "resume", "acme", "-q", "mail")
+    assert run("tenants", "resume", "acme") == "Resumed acme.\n"
+    assert run("queues", "resume", "mail") == "mail was not paused.\n"
+
+
 def test_pauses_and_settings(run, app):
     run("tenants", "pause", "acme")
     run("tenants", "configure", "acme", "--weight", "3", "--rate", "5/s")
     assert "2 at once, 5/s" in run("tenants", "configure", "acme", "--running", "2")
-    assert "PAUSED; weight 3; 2 at once, 5/s" in run("tenants", "ac")
+    assert "PAUSED; weight 3, 2 at once, 5/s" in run("tenants", "ac")
     run("tenants", "resume", "acme")
     assert run("tenants", "configure", "acme", "--reset", "--json")["limit"] is None
     run("queues", "pause", "mail")
@@ -137,6 +168,13 @@ def test_enqueue_with_the_app_or_with_a_queue(run, store):
     assert [(job["jid"], job["args"]) for job in store.take("queue:ruby")] == [(jid, [{"id": 7}])]
     assert "Did you mean 'quick'?" in run("enqueue", "-a", "support.jobs", "quik", status=1)
     assert "missing a required argument" in run("enqueue", "-a", "support.jobs", "brief", status=1)
+
+
+def test_a_typed_value_is_text_where_its_parameter_takes_only_that(run, fleet, store):
+    code = "app = fairkiq.App()\n@app.job\ndef mail(number: int, code: str): ..."
+    fleet.write("typed_jobs.py", f"import fairkiq\n{code}")
+    assert fleet.fairkiq("enqueue", "-a", "typed_jobs", "mail", "7", "7").wait() == 0
+    assert store.take_waiting()[0]["args"] == [7, "7"]
 
 
 def test_export_and_import(run, failed, store):

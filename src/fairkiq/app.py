@@ -27,6 +27,7 @@ from fairkiq.core.options import Duration, JobOptions, check_defaults, job_optio
 from fairkiq.core.registry import JobSpec, Registry
 from fairkiq.core.resources import Resource
 from fairkiq.core.routing import Router
+from fairkiq.core.tenants import TENANT_KEY
 from fairkiq.core.wire import Wire
 from fairkiq.definition import Enqueuer, JobDef
 from fairkiq.discovery import Discovery
@@ -78,7 +79,7 @@ class App:
         url: str | None = None,
         jobs: Sequence[str] | None = None,
         defaults: JobOptions | None = None,
-        tenant_key: str = "tenant_id",
+        tenant_key: str = TENANT_KEY,
         max_payload_size: int = 8_000_000,
         namespace: str | None = None,
     ) -> None:

@@ -15,6 +15,7 @@ LASTING = (
     b"fairkiq:parameters",
     b"fairkiq:policy",
     b"fairkiq:rules",
+    b"fairkiq:tenant_key",
     b"queues",
     b"stat:",
 )

@@ -1,7 +1,9 @@
 """The one data API. The command line and the dashboard only present it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
 from msgspec import Struct
@@ -11,20 +13,25 @@ from fairkiq.admin.cron import CronAdmin, ScheduleStatus
 from fairkiq.admin.doctor import Finding, examine
 from fairkiq.admin.history import HistoryAdmin
 from fairkiq.admin.job_info import PLACES, JobInfo, Place, Reader
+from fairkiq.admin.masking import labels_for
 from fairkiq.admin.overview import Overview, QueueInfo, TenantInfo, TenantOrder, Totals, WorkerInfo
 from fairkiq.admin.pages import COUNT, Page, page_at, span
 from fairkiq.admin.queue import QueueAdmin
 from fairkiq.admin.selection import Filters, Selection
 from fairkiq.admin.tenant import TenantAdmin
 from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
+from fairkiq.core.errors import ConfigError, Unsupported
+from fairkiq.core.routing import Router
 from fairkiq.core.stats import PolicyStats
 from fairkiq.core.status import BatchStatus
-from fairkiq.core.tenants import TenantId, some_tenant
+from fairkiq.core.tenants import TENANT_KEY, TenantId, some_tenant
+from fairkiq.core.wire import Wire
 
 if TYPE_CHECKING:
     from fairkiq.app import App
     from fairkiq.backends.redis.inspection.inspection import Inspection
+
+_wire_for = cache(Wire)
 
 
 class BatchInfo(Struct, frozen=True):
@@ -48,7 +55,7 @@ class Admin:
     def overview(self) -> Overview:
         """For several of the next four at the price of one."""
         history = self._store.backend().history
-        return Overview(self._inspection, history, self._app.registry, self._app.router)
+        return Overview(self._inspection, history, self._app.registry, self._router())
 
     def totals(self) -> Totals:
         return self.overview().totals()
@@ -70,7 +77,7 @@ class Admin:
         return self.overview().workers(cursor, count)
 
     def tenant(self, tenant: TenantId) -> TenantAdmin:
-        return TenantAdmin(self._store, self._app.registry, self._app.router, some_tenant(tenant))
+        return TenantAdmin(self._store, self._app.registry, self._router, some_tenant(tenant))
 
     def queue(self, name: str) -> QueueAdmin:
         return QueueAdmin(self._store, self._app.registry.checked_queue(name))
@@ -99,27 +106,32 @@ class Admin:
         # An empty filter is refused, since a slip in a script must not select everything.
         texts = {name: checks.text(name, text) for name, text in given.items() if text is not None}
         filters = Filters(None if tenant is None else some_tenant(tenant), **texts)
-        return Selection(self._inspection, Reader(self._app.wire, self._app.router), place, filters)
+        return Selection(self._inspection, Reader(self._wire(), self._app.registry), place, filters)
 
     def job_names(self) -> dict[str, Sequence[str]]:
         """The jobs that this code or any worker has had, with their positional parameters."""
-        own = {name: job.signature.labels for name, job in self._app.registry.jobs.items()}
-        return {**self._store.backend().history.parameters(), **own}
+        stored = self._store.backend().history.parameters()
+        own = {name: [job.signature.labels] for name, job in self._app.registry.jobs.items()}
+        return {
+            name: labels_for(likely, stored.get(name, []))
+            for name, likely in {**stored, **own}.items()
+        }
 
     def export_jobs(self, jobs: Iterable[JobInfo]) -> Iterator[bytes]:
         """A line of JSON for each. Nothing is masked, and what is no job is left out."""
-        return filter(None, (transfer.line_of(job, self._app.wire.tenant_key) for job in jobs))
+        key = self.tenant_key()
+        return filter(None, (transfer.line_of(job, key) for job in jobs))
 
     def check_import(self, file: BinaryIO) -> int:
         """How many jobs the file holds. It raises for the first bad line, by number."""
         file.seek(0)
-        return sum(1 for _ in transfer.parcels_in(file, self._app.wire, self._app.registry))
+        return sum(1 for _ in transfer.parcels_in(file, self._wire(), self._app.registry))
 
     def import_jobs(self, file: BinaryIO, progress: Callable[[int], object] | None = None) -> int:
         """Enqueue a file's jobs, if every line is sound. Returns how many."""
         self.check_import(file)
         file.seek(0)
-        count, parcels = 0, transfer.parcels_in(file, self._app.wire, self._app.registry)
+        count, parcels = 0, transfer.parcels_in(file, self._wire(), self._app.registry)
         for push in transfer.in_pushes(parcels):
             self._store.backend().producer.push(push)
             count += len(push)
@@ -148,7 +160,22 @@ class Admin:
         return PolicyStats(*(counts.get(name, 0) for name in PolicyStats.__struct_fields__))
 
     def doctor(self) -> list[Finding]:
-        return list(examine(self, self._inspection, self._store.backend().name))
+        store, jobs = self._store.backend().name, self._app.registry.jobs
+        return list(examine(self, self._inspection, store, jobs))
+
+    def tenant_key(self) -> str:
+        """The app's. For a URL alone, that of the worker which started last."""
+        own = self._app.wire.tenant_key
+        if own == TENANT_KEY and not self._app.registry.jobs:
+            with suppress(Unsupported):
+                return self._store.backend().history.tenant_key() or own
+        return own
+
+    def _wire(self) -> Wire:
+        return _wire_for(self.tenant_key(), self._app.wire.max_size)
+
+    def _router(self) -> Router:
+        return Router(self._app.registry.jobs, self._wire())
 
     @property
     def _inspection(self) -> "Inspection":

@@ -1,6 +1,6 @@
 """Looks for what loses or strands jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -23,7 +23,9 @@ class Finding(Struct, frozen=True):
     message: str
 
 
-def examine(admin: "Admin", inspection: "Inspection", name: str) -> Iterator[Finding]:
+def examine(
+    admin: "Admin", inspection: "Inspection", name: str, own_jobs: Iterable[str]
+) -> Iterator[Finding]:
     try:
         info = inspection.server()
         if inspection.has_newer_format():
@@ -39,7 +41,8 @@ def examine(admin: "Admin", inspection: "Inspection", name: str) -> Iterator[Fin
         yield Finding(
             "settings", "warning", "INFO is denied, so check eviction and persistence yourself."
         )
-    yield from _work(admin)
+    # With neither code nor workers, all that is known is what workers once had.
+    yield from _work(admin, {*own_jobs, *inspection.fleet.jobs()} or admin.job_names().keys())
 
 
 def _server(info: dict[str, str]) -> Iterator[Finding]:
@@ -70,7 +73,7 @@ def _server(info: dict[str, str]) -> Iterator[Finding]:
         )
 
 
-def _work(admin: "Admin") -> Iterator[Finding]:
+def _work(admin: "Admin", with_code: Iterable[str]) -> Iterator[Finding]:
     queues = admin.queues(count=MAX_COUNT)
     if unserved := [f"{queue.name} ({queue.waiting:,})" for queue in queues if queue.unserved]:
         yield Finding("queues", "problem", f"No worker serves {', '.join(unserved)}.")
@@ -79,7 +82,7 @@ def _work(admin: "Admin") -> Iterator[Finding]:
 
     workers = admin.workers(count=MAX_COUNT)
     rubys = {queue for worker in workers if worker.kind == "sidekiq" for queue in worker.queues}
-    known = {*admin.job_names(), UNREADABLE}
+    known = {*with_code, UNREADABLE}
     samples = [admin.jobs(place) for place in ("scheduled", "retrying", "held")]
     samples += [admin.jobs("waiting", queue=queue.name) for queue in queues if queue.waiting]
     unknown = {

@@ -13,12 +13,14 @@ from msgspec import Struct, structs
 from fairkiq.admin.masking import MASK, masked, masked_args
 from fairkiq.core.errors import BadPayload
 from fairkiq.core.outcome import Lane
+from fairkiq.core.registry import Registry
 from fairkiq.core.retry import attempt_of, backtrace_lines
 from fairkiq.core.routing import Router
 from fairkiq.core.wire import Fields, Wire, epoch_seconds
 
 Place = Literal["waiting", "running", "scheduled", "retrying", "dead", "held"]
 PLACES: tuple[Place, ...] = ("waiting", "running", "scheduled", "retrying", "dead", "held")
+PENDING: tuple[Place, ...] = ("scheduled", "retrying", "held", "waiting")  # as jobs move
 _brief = reprlib.Repr()
 _brief.maxstring = 60
 UNREADABLE = "(unreadable)"
@@ -56,6 +58,11 @@ class JobInfo(Struct, frozen=True):
         """It changes with the payload, and so when the job has run."""
         return int.from_bytes(hashlib.blake2b(self.payload, digest_size=8).digest())
 
+    def arrived_after(self, moment: datetime) -> bool:
+        """As far as its own times tell."""
+        came = None if self.place in ("scheduled", "retrying") else self.at
+        return any(time > moment for time in (came, self.created_at, self.failed_at) if time)
+
     def backtrace(self) -> list[str]:
         """Innermost first."""
         try:
@@ -80,9 +87,9 @@ class JobInfo(Struct, frozen=True):
 
 
 class Reader:
-    def __init__(self, wire: Wire, router: Router) -> None:
+    def __init__(self, wire: Wire, registry: Registry) -> None:
         self._wire = wire
-        self._router = router
+        self._router = Router(registry.jobs, wire)
 
     def read(
         self, place: Place, payload: bytes, lane: Lane | None, at: float | None, **more: Any

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 MASK = "********"
@@ -15,8 +15,12 @@ _SECRET = re.compile(
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET.search(name) or _SECRET.search(_HUMP.sub("_", name)))
+
+
 def masked(value: Any, name: str = "", depth: int = 0) -> Any:
-    if _SECRET.search(name) or _SECRET.search(_HUMP.sub("_", name)) or depth > 100:
+    if _is_secret(name) or depth > 100:
         return MASK
     if isinstance(value, dict):
         return {key: masked(item, str(key), depth + 1) for key, item in value.items()}
@@ -29,6 +33,18 @@ def masked(value: Any, name: str = "", depth: int = 0) -> Any:
 
 def masked_args(args: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
     return list(map(masked, args, names_of(parameters)))
+
+
+def labels_for(likely: list[list[str]], possible: list[list[str]]) -> list[str]:
+    """One list for a name that has had several. What is a secret in any of them stays one."""
+    every = likely + possible
+    if all(parameters == every[0] for parameters in every):
+        return every[0]
+    labels = []
+    for names in islice(zip(*map(names_of, every), strict=False), max(map(len, every)) + 1):
+        shown = [*names[: len(likely)], *filter(_is_secret, names)]
+        labels.append(" or ".join(dict.fromkeys(filter(None, shown))))
+    return labels
 
 
 def names_of(parameters: Sequence[str]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from fairkiq.admin.pages import COUNT, Page, page_at, span
-from fairkiq.core import checks
+from fairkiq.core import checks, formats
 from fairkiq.core.history import MINUTE, USAGE_WINDOW
 from fairkiq.core.limit import Limit
 from fairkiq.core.registry import Registry
@@ -59,6 +59,19 @@ class QueueInfo(Struct, frozen=True):
     tenant_limit: Limit | None
 
 
+class Narrowed(Struct, frozen=True):
+    """A tenant's settings for one queue."""
+
+    queue: str
+    paused: bool = False
+    weight: float | None = None
+    limit: Limit | None = None
+    max_backlog: int | None = None
+
+    def settings(self) -> str:
+        return _in_words(self)
+
+
 class TenantInfo(Struct, frozen=True):
     id: str | None
     """None stands for the jobs that have no tenant."""
@@ -68,10 +81,26 @@ class TenantInfo(Struct, frozen=True):
     running: int
     share: float
     """Of the worker time that was used in the last minute or two, from 0 to 1."""
+    narrowed: list[Narrowed]
     paused: bool = False
     weight: float | None = None
     limit: Limit | None = None
     max_backlog: int | None = None
+
+    @property
+    def paused_in(self) -> list[str]:
+        return [one.queue for one in self.narrowed if one.paused]
+
+    def settings(self) -> str:
+        """Its weights and limits, on one line."""
+        narrowed = (f"in {one.queue}: {text}" for one in self.narrowed if (text := _in_words(one)))
+        return "; ".join(filter(None, (_in_words(self), *narrowed)))
+
+
+def _in_words(rule: TenantInfo | Narrowed) -> str:
+    weight = f"weight {rule.weight:g}" if rule.weight else ""
+    backlog = f"backlog up to {rule.max_backlog:,}" if rule.max_backlog else ""
+    return ", ".join(filter(None, (weight, formats.limit(rule.limit), backlog)))
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -122,7 +151,8 @@ class Overview:
         anyones = Counter(queue for info in infos for queue in info.queues)
         ours = {queue for info in infos if "fairkiq" in info.labels for queue in info.queues}
         running = Counter(work.lane.queue for process in self._processes for work in process.work)
-        known = (self._registry.queues, self._inspection.plain_queues(), self._scopes[1], anyones)
+        ruled = filter(None, self._scopes.get(None, ()))
+        known = (self._registry.queues, self._inspection.plain_queues(), ruled, anyones)
         every = {name: loads.get(name) or QueueLoad() for name in {*loads, *running}.union(*known)}
         where = span(cursor, count)
         names = sorted(every, key=lambda name: (-every[name].backlog - every[name].paused, name))[
@@ -170,7 +200,7 @@ class Overview:
         """Those with jobs, recent work or a setting. `search` is a part of the id."""
         checks.one_of(*TENANT_ORDERS)("order", order)
         loads, running, shares = self._survey.tenants, self._running, self._shares
-        ids = {*loads, *running, *shares, *self._scopes[0]}
+        ids = {*loads, *running, *shares, *filter(None, self._scopes)}
         if search := search.casefold():
             ids = {id for id in ids if search in id.casefold()}
         at_hand: dict[str, Mapping[str, float]] = {"running": running, "share": shares, "name": {}}
@@ -181,9 +211,14 @@ class Overview:
         return page_at(where, self.tenants_named(chosen), len(ids))
 
     def tenants_named(self, ids: list[str]) -> list[TenantInfo]:
+        scopes = [(id, queue) for id in ids for queue in self._scopes.get(id, ()) if queue]
+        narrowed = defaultdict(list)
+        for (id, queue), rule in zip(scopes, self._inspection.rules_of(scopes), strict=True):
+            narrowed[id].append(Narrowed(queue, **rule))
+
         def info(id: str, rule: dict[str, Any]) -> TenantInfo:
             load = self._survey.tenants.get(id) or TenantLoad()
-            now = (self._running[id], self._shares.get(id, 0.0))
+            now = (self._running[id], self._shares.get(id, 0.0), narrowed[id])
             return TenantInfo(id or None, load.waiting, load.held, load.latency, *now, **rule)
 
         return list(map(info, ids, self._inspection.rules_of((id, None) for id in ids)))
@@ -215,7 +250,7 @@ class Overview:
         return self._inspection.survey()
 
     @cached_property
-    def _scopes(self) -> tuple[set[str], set[str]]:
+    def _scopes(self) -> dict[str | None, list[str | None]]:
         return self._inspection.scopes()
 
     @cached_property

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -84,9 +85,10 @@ class Selection:
         self.filters = filters
         self._marks = marks
 
-    def snapshot(self, most: int | None = None) -> "Selection":
-        """The jobs that match now, and none that come later."""
-        return self.only(job.mark for job in islice(self, most))
+    def snapshot(self, most: int | None = None, until: datetime | None = None) -> "Selection":
+        """The jobs that match now, and none that come later than that, or than `until`."""
+        jobs = (job for job in self if not (until and job.arrived_after(until)))
+        return self.only(job.mark for job in islice(jobs, most))
 
     def only(self, marks: Iterable[int]) -> "Selection":
         """Those of these jobs that are still as they were; see `JobInfo.mark`."""

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, TypedDict, Unpack
 
 from msgspec import Struct
@@ -36,7 +37,9 @@ _CHECKS: dict[str, checks.Check] = {
 class TenantAdmin:
     """Each method covers every queue, unless `queue=` narrows it to one."""
 
-    def __init__(self, store: Store, registry: Registry, router: Router, tenant: str) -> None:
+    def __init__(
+        self, store: Store, registry: Registry, router: Callable[[], Router], tenant: str
+    ) -> None:
         self._store = store
         self._registry = registry
         self._router = router
@@ -57,9 +60,10 @@ class TenantAdmin:
 
     def purge(self, *, queue: str | None = None) -> int:
         """Delete its waiting, held, scheduled and retrying jobs. Returns how many."""
+        router = self._router()
 
         def matches(payload: bytes) -> bool:
-            lane = self._router.owner(payload)
+            lane = router.owner(payload)
             return lane is not None and lane.tenant == self.id and queue in (None, lane.queue)
 
         return self._store.backend().controls.purge(self.id, self._checked(queue), matches)

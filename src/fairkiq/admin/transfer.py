@@ -13,6 +13,7 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ArgumentError, BadPayload, FairkiqError
 from fairkiq.core.outcome import Lane, Parcel
 from fairkiq.core.registry import Registry
+from fairkiq.core.tenants import tenant_id
 from fairkiq.core.values import encode, too_large
 from fairkiq.core.wire import Fields, Wire
 
@@ -77,6 +78,8 @@ def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
         spec.signature.load(envelope.args, envelope.kwargs)
     elif not envelope.queue:
         raise BadPayload(f"it names no queue, and the job {envelope.name!r} is not known here.")
+    if envelope.tenant is not False:
+        tenant_id(wire.tenant_key, envelope.tenant)  # or it would run as nobody's
     queue = checks.queue("queue", envelope.queue or (spec and spec.queue))
     at = None if given.get("at") is None else checks.moment("at", given.get("at"))
 

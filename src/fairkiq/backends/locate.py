@@ -12,6 +12,7 @@ from fairkiq.backends.protocol import Backend
 from fairkiq.core import checks
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.tenants import TENANT_KEY
 from fairkiq.core.text import printable
 
 DEV_URL = "_FAIRKIQ_DEV_URL"  # from `fairkiq dev` to its workers; any real setting comes first
@@ -77,7 +78,7 @@ def is_faktory(url: str) -> bool:
     return url.partition("://")[0] in FAKTORY_SCHEMES
 
 
-def open_backend(url: str, tenant_key: str = "tenant_id") -> Backend:
+def open_backend(url: str, tenant_key: str = TENANT_KEY) -> Backend:
     # Each is slow to import, and a program needs only one.
     if is_faktory(url):
         from fairkiq.backends.faktory.backend import FaktoryBackend

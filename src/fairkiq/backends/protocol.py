@@ -35,6 +35,8 @@ class Terms(Struct, frozen=True):
     """With their weights, in order."""
     declared: Mapping[str, QueueSpec]
     """What the code says of those queues that have jobs."""
+    jobs: Sequence[str]
+    """Every name that it has code for."""
     strict: bool
     concurrency: int
     lease: float
@@ -240,9 +242,12 @@ class History(Protocol):
     def record(self, jobs: Mapping[str, Figures], usage: Mapping[str, float]) -> None:
         """`usage` is each tenant's worker time, in milliseconds."""
 
-    def introduce(self, parameters: Mapping[str, Sequence[str]]) -> None: ...
+    def introduce(self, parameters: Mapping[str, Sequence[str]], tenant_key: str) -> None: ...
 
-    def parameters(self) -> dict[str, list[str]]: ...
+    def parameters(self) -> dict[str, list[list[str]]]:
+        """Each list of positional parameters that a job's name has had."""
+
+    def tenant_key(self) -> str | None: ...
 
     def now(self) -> float: ...
 

@@ -93,6 +93,14 @@ class Signature:
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)
 
+    def parse(
+        self, args: Sequence[str], kwargs: Mapping[str, str]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments that these texts stand for."""
+        codecs = self._codecs_for(len(args), *kwargs)
+        values = list(map(Codec.parse, codecs, (*args, *kwargs.values())))
+        return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+
     def undump(self, dumped: bytes, has_kwargs: bool) -> tuple[list[Any], dict[str, Any]]:
         """Copies of the arguments, as they will arrive."""
         args = msgspec.json.decode(dumped)

@@ -9,6 +9,7 @@ from fairkiq.core.errors import ArgumentError
 from fairkiq.core.text import show
 
 TenantId = str | int | UUID
+TENANT_KEY = "tenant_id"
 
 
 def tenant_id(name: str, value: object) -> str | None:

@@ -89,6 +89,13 @@ class Codec:
         except msgspec.DecodeError as error:
             self._refuse(f"does not fit its annotation: {error}.")
 
+    def parse(self, text: str) -> Any:
+        """What someone has typed: JSON, or text where that is no JSON or does not fit."""
+        try:
+            return self._decode(text)
+        except (msgspec.DecodeError, UnicodeError):
+            return self.load(text)
+
     def _way_out(self, value: object) -> str:
         if isinstance(value, float):
             return "JSON has no NaN or Infinity: pass None or a string."

@@ -3,10 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from fairkiq.admin.admin import Admin
+from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.selection import Selection
 from fairkiq.core import checks
 from fairkiq.core.limit import Limit
@@ -38,6 +40,9 @@ class Form:
             return kind(text) if (text := self.get(name).strip()) else None
         except ValueError:
             checks.refuse(name, self.get(name), "a whole number" if kind is int else "a number")
+
+    def moment(self, name: str) -> datetime:
+        return datetime.fromtimestamp(checks.moment(name, self.number(name, float)), UTC)
 
     def exact(self, name: str) -> dict[str, str]:
         """A field that holds a query string, in which a browser alters no line break."""
@@ -71,7 +76,7 @@ def jobs(admin: Admin, form: Form) -> str:
             if "counted" in form.fields:  # what the operator agreed to
                 marks = form.exact("counted").get("marks", "")
                 count = run(selection.only(map(int, re.findall(r"[0-9]{1,20}", marks))))
-            elif (count := run(selection.snapshot(MOST))) == MOST:
+            elif (count := run(selection.snapshot(MOST, form.moment("asked_at")))) == MOST:
                 raise _OutOfTime(0)
         elif not (ticked := form.fields.get("pick")):
             return "!Tick some jobs first."
@@ -87,17 +92,21 @@ def jobs(admin: Admin, form: Form) -> str:
 
 
 def tenant(admin: Admin, form: Form) -> str:
-    who = admin.tenant(form.exact("which").get("id", ""))
+    which = form.exact("which")
+    who, queue = admin.tenant(which.get("id", "")), which.get("queue")
+    scope = f"{who.id} in {queue}" if queue else who.id
     match form.choice("action", "pause", "resume", "purge", "configure"):
         case "pause":
-            who.pause()
-            return f"Paused {who.id}. Its running jobs will finish."
+            who.pause(queue=queue)
+            return f"Paused {scope}. Its running jobs will finish."
         case "resume":
-            who.resume()
-            return f"Resumed {who.id}."
+            who.resume(queue=queue)
+            return f"Resumed {scope}."
         case "purge":
             checks.one_of("on")("The confirmation", form.get("sure"))
-            return f"Deleted {who.purge():,} jobs of {who.id}."
+            count = who.purge()  # which is quick, but leaves what is on a plain list
+            count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
+            return f"Deleted {count:,} jobs of {who.id}."
     limit = Limit(form.number("running", int), form.get("rate").strip() or None)
     who.configure(
         weight=form.number("weight", float),

@@ -113,6 +113,7 @@ def confirm(admin: Admin, query: Query) -> Context:
         "filters": filters_in(query),
         "action": query["action"],
         "found": found,
+        "asked_at": time.time(),
     }
 
 

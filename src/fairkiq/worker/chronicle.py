@@ -21,6 +21,7 @@ class Chronicle:
 
     def __init__(self, app: "App", store: "History | None", in_thread: InThread) -> None:
         self._jobs = app.registry.jobs
+        self._tenant_key = app.wire.tenant_key
         self._store = store
         self._in_thread = in_thread
         self._introduced = False
@@ -62,7 +63,8 @@ class Chronicle:
             jobs[history.ALL] = history.total([*jobs.values(), history.bands("w", waits)])
         try:
             if not self._introduced:
-                store.introduce({name: job.signature.labels for name, job in self._jobs.items()})
+                labels = {name: job.signature.labels for name, job in self._jobs.items()}
+                store.introduce(labels, self._tenant_key)
                 self._introduced = True
             store.record(jobs, {tenant: 1000 * seconds for tenant, seconds in usage.items()})
         except StoreError:  # the exchange reports an outage

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from msgspec import Struct
@@ -45,7 +45,7 @@ class Settings(Struct, frozen=True):
     dead_max_jobs: int = DEAD_MAX_JOBS
     dead_timeout: float = DEAD_TIMEOUT
 
-    def terms(self, registered: Mapping[str, QueueSpec]) -> Terms:
+    def terms(self, registered: Mapping[str, QueueSpec], jobs: Iterable[str] = ()) -> Terms:
         asked = dict(map(_name_and_weight, self.queues))
         for name in (*asked, *self.skip_queues):
             if name not in registered:
@@ -67,6 +67,7 @@ class Settings(Struct, frozen=True):
         return Terms(
             queues=queues,
             declared={name: registered[name] for name in queues if name in registered},
+            jobs=sorted(jobs),
             strict=self.strict,
             concurrency=self.concurrency,
             lease=self.lease,

@@ -45,7 +45,7 @@ class Worker:
     def __init__(self, app: "App", settings: Settings) -> None:
         self._app = app
         self._timeout = settings.timeout
-        self._terms = settings.terms(app.registry.queues)
+        self._terms = settings.terms(app.registry.queues, app.registry.jobs)
         self._backend = app.store.backend()
         served = self._terms.queues.keys()
         jobs = (job for job in app.registry.jobs.values() if not served.isdisjoint(job.queues))

@@ -20,6 +20,7 @@ from fairkiq.backends.redis.shares import Batch, Shares
 from fairkiq.backends.redis.sorter import Sorter
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.ties import TIED
+from fairkiq.core.values import encode
 
 log = logging.getLogger("fairkiq")
 
@@ -70,6 +71,7 @@ class RedisConsumer:
             worker=self._identity,
             lease=self._terms.lease,
             format=FORMAT,
+            jobs=encode(self._terms.jobs).decode(),
             declared={
                 rules.queue_scope(name): rules.dump(
                     {"declared_limit": queue.limit, "declared_tenant_limit": queue.tenant_limit}

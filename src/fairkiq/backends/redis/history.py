@@ -1,5 +1,6 @@
 """What workers have done, by the minute; see lua/history.lua."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
 from itertools import islice
@@ -30,16 +31,25 @@ class RedisHistory:
             self._run(self._scripts.history.request(jobs=page, usage=heaviest))
             heaviest = {}
 
-    def introduce(self, parameters: Mapping[str, Sequence[str]]) -> None:
-        """So that a tool with only the URL knows the jobs, and which arguments to mask."""
-        fields = [part for name, names in parameters.items() for part in (name, encode(names))]
+    def introduce(self, parameters: Mapping[str, Sequence[str]], tenant_key: str) -> None:
+        """So that a tool with only the URL finds tenants, and knows which arguments to mask."""
+        self._run(Command("SET", self._keys.tenant_key, tenant_key))
+        fields: list[bytes] = []
+        for name, labels in parameters.items():
+            # Beside the others of that name: a stored job may be another app's, or an older one.
+            fields += name.encode() + encode(labels), encode(labels)
         for first in range(0, len(fields), 1000):
             self._run(Command("HSET", self._keys.parameters, *fields[first : first + 1000]))
 
-    def parameters(self) -> dict[str, list[str]]:
-        fields = self._run(Command("HGETALL", self._keys.parameters))
-        pairs = zip(fields[::2], fields[1::2], strict=True)
-        return {name.decode(): msgspec.json.decode(names) for name, names in pairs}
+    def parameters(self) -> dict[str, list[list[str]]]:
+        fields, found = self._run(Command("HGETALL", self._keys.parameters)), defaultdict(list)
+        for name, labels in sorted(zip(fields[::2], fields[1::2], strict=True)):
+            found[name.removesuffix(labels).decode()].append(msgspec.json.decode(labels))
+        return found
+
+    def tenant_key(self) -> str | None:
+        key: bytes | None = self._run(Command("GET", self._keys.tenant_key))
+        return key.decode() if key else None
 
     def series(self, job: str, step: int, slots: range) -> list[Figures]:
         prefix = self._keys.pulse if step == PULSE else self._keys.minute

@@ -66,6 +66,7 @@ class Keys:
     pulse: str = "fairkiq:pulse:"
     usage: str = "fairkiq:usage:"
     parameters: str = "fairkiq:parameters"
+    tenant_key: str = "fairkiq:tenant_key"
 
     # Workers and producers
     leases: str = "fairkiq:leases"

@@ -42,9 +42,8 @@ TENANTS: Columns[TenantInfo] = {
     ">Held": lambda tenant: tenant.held,
     "Notes": lambda tenant: _notes(
         tenant.paused and "PAUSED",
-        tenant.weight and f"weight {tenant.weight:g}",
-        limit(tenant.limit),
-        tenant.max_backlog and f"backlog up to {tenant.max_backlog:,}",
+        tenant.paused_in and f"PAUSED in {', '.join(tenant.paused_in)}",
+        tenant.settings(),
     ),
 }
 WORKERS: Columns[WorkerInfo] = {

@@ -27,6 +27,8 @@ def find_app(target: str | None, url: str | None) -> App:
     """With neither, the app that pyproject.toml names, or else the environment's store."""
     from fairkiq.cli.config import named_app
 
+    if "" in (url, target):  # an unset variable must not lead to another store
+        raise click.UsageError("The app or the URL is empty.")
     if url and target:
         raise click.UsageError("Give the app or --url, not both.")
     if not url and (target := target or named_app()):

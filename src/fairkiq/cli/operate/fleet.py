@@ -1,18 +1,20 @@
 """Totals, queues, tenants, workers, schedules, batches, history and the doctor."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import click
 from msgspec import structs
 
-from fairkiq.admin.job_info import Place
+from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.overview import TENANT_ORDERS, TenantOrder
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
 from fairkiq.core import formats
+from fairkiq.core.errors import Unsupported
 from fairkiq.core.formats import duration
 from fairkiq.core.limit import Limit
 from fairkiq.core.text import printable
@@ -62,8 +64,12 @@ def pause_queue(app: App, out: Output, name: str) -> None:
 @with_store
 def resume_queue(app: App, out: Output, name: str) -> None:
     """Undo a pause."""
+    is_mistaken = False
+    with suppress(Unsupported):  # Faktory does not say
+        is_mistaken = not app.admin.queue(name).status().paused
     app.admin.queue(name).resume()
-    out.say(f"Resumed {name}.", queue=name, paused=False)
+    message = f"{name} was not paused." if is_mistaken else f"Resumed {name}."
+    out.say(message, queue=name, paused=False)
 
 
 @click.group(cls=Listing)
@@ -101,8 +107,16 @@ def pause_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
 @with_store
 def resume_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
     """Undo a pause."""
-    app.admin.tenant(tenant).resume(queue=queue)
-    out.say(f"Resumed {tenant}.", tenant=tenant, paused=False)
+    who, where = app.admin.tenant(tenant), f" in {queue}" if queue else ""
+    was_paused = who.status(queue=queue).paused
+    who.resume(queue=queue)
+    [now] = app.admin.overview().tenants_named([who.id])
+    message = f"Resumed {tenant}{where}." if was_paused else f"{tenant} had no such pause."
+    if now.paused:
+        message += " It is still paused in all queues. Undo that without -q."
+    elif now.paused_in:
+        message += f" It is still paused in {', '.join(now.paused_in)}. Undo that with -q."
+    out.say(message, tenant=tenant, paused=now.paused, paused_in=now.paused_in)
 
 
 @tenants.command()
@@ -136,8 +150,7 @@ def configure(
 @with_store
 def purge(app: App, out: Output, tenant: str, queue: str | None, dry_run: bool, yes: bool) -> None:
     """Delete a tenant's waiting, held, scheduled and retrying jobs."""
-    places: tuple[Place, ...] = ("scheduled", "retrying", "held", "waiting")
-    selections = [app.admin.jobs(place, tenant=tenant, queue=queue).snapshot() for place in places]
+    selections = [app.admin.jobs(place, tenant=tenant, queue=queue).snapshot() for place in PENDING]
     count = sum(selection.count() for selection in selections)
     if out.agreed(f"delete {{}} jobs of {tenant}", count, dry_run, yes):
         deleted = 0

@@ -6,11 +6,10 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import IO, Any, BinaryIO
 
 import click
-import msgspec
 from msgspec import structs
 
 from fairkiq.admin.job_info import PLACES, UNREADABLE, JobInfo, Place
@@ -18,6 +17,8 @@ from fairkiq.admin.selection import Selection
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
+from fairkiq.core import checks
+from fairkiq.core.arguments import Signature
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.text import printable, suggest
 from fairkiq.definition import Enqueuer
@@ -138,6 +139,7 @@ def delete(app: App, out: Output, selection: Selection, **care: bool) -> None:
 @selecting
 def priority(app: App, out: Output, selection: Selection, to: int, **care: bool) -> None:
     """Change the priority of waiting jobs."""
+    checks.priority("--to", to)
     _change(out, selection, f"give priority {to} to", "set_priority", to, **care)
 
 
@@ -211,30 +213,26 @@ def import_jobs(app: App, out: Output, file: BinaryIO, dry_run: bool, yes: bool)
 def enqueue(
     app: App, out: Output, job: str, args: tuple[str, ...], keywords: tuple[str, ...], **using: Any
 ) -> None:
-    """Enqueue one job. Each value is JSON if it can be, and otherwise text."""
+    """Enqueue one job. Each value is JSON if that fits its parameter, and otherwise text."""
     if not all("=" in keyword for keyword in keywords):
         raise click.UsageError("Write each keyword as -k name=value.")
-    values = list(map(_value, args))
-    named = {name: _value(text) for name, _, text in (k.partition("=") for k in keywords)}
-    enqueuer: Enqueuer[..., Any]
-    if spec := app.registry.jobs.get(job):
-        spec.signature.load(values, named)
-        enqueuer = Enqueuer(app.client, spec)
-    elif using["queue"]:
-        enqueuer = app.remote(job, queue=using["queue"])
-    else:
-        hint = (
-            suggest(job, app.registry.jobs)
-            or " Name the app with --app, or its queue with --queue."
-        )
-        raise ArgumentError(f"The job {job!r} is not known here.{hint}")
-    ref = enqueuer.using(**using).enqueue(*values, **named)
+    with ExitStack() as stack:
+        enqueuer: Enqueuer[..., Any]
+        if spec := app.registry.jobs.get(job):
+            enqueuer = Enqueuer(app.client, spec)
+        elif using["queue"]:
+            if (key := app.admin.tenant_key()) != app.wire.tenant_key:
+                app = stack.enter_context(closing(App(url=app.store.backend().url, tenant_key=key)))
+            enqueuer = app.remote(job, queue=using["queue"])
+        else:
+            hint = (
+                suggest(job, app.registry.jobs)
+                or " Name the app with --app, or its queue with --queue."
+            )
+            raise ArgumentError(f"The job {job!r} is not known here.{hint}")
+        texts = dict(keyword.split("=", 1) for keyword in keywords)
+        signature = spec.signature if spec else Signature(job, lambda *args, **kwargs: None)
+        values, named = signature.parse(args, texts)
+        ref = enqueuer.using(**using).enqueue(*values, **named)
     message = ref.jid if ref.enqueued else f"Not enqueued: {ref.reason} ({ref.jid})."
     out.say(message, jid=ref.jid, enqueued=ref.enqueued, reason=ref.reason)
-
-
-def _value(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, UnicodeError):
-        return text

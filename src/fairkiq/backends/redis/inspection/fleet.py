@@ -68,6 +68,12 @@ class Fleet:
         processes = map(_process, identities, rows)
         return [process for process in processes if process.info or process.work]
 
+    def jobs(self) -> set[str]:
+        """The names that live workers have code for."""
+        workers = (self._keys.worker + identity for identity in self.identities())
+        lists = {self._run(Command("HGET", worker, "jobs")) for worker in workers}
+        return {name for names in lists if names for name in msgspec.json.decode(names)}
+
     def signal(self, identity: str, name: str) -> bool:
         """As Sidekiq's API does. False if there is no such process."""
         if not self._run(Command("SISMEMBER", self._keys.processes, identity)):

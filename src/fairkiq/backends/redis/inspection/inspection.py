@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -33,12 +34,13 @@ class Inspection:
         names = ("processed", "failed", "scheduled", "retrying", "dead")
         return dict(zip(names, self._run(self._scripts.totals()), strict=True))
 
-    def scopes(self) -> tuple[set[str], set[str]]:
-        """The tenants that have a rule, and the queues."""
-        scopes = self._run(Command("HKEYS", self._keys.rules))
-        parts = [scope.decode().split("|") for scope in scopes]
-        tenants = {unescape(part[0]) for part in parts if part[0] != "*"}
-        return tenants, {part[1] for part in parts if part[0] == "*"}
+    def scopes(self) -> dict[str | None, list[str | None]]:
+        """Where there are rules: for each tenant its queues, and None for all of either."""
+        scopes = defaultdict(list)
+        for scope in sorted(self._run(Command("HKEYS", self._keys.rules))):
+            tenant, queue, *_ = scope.decode().split("|")
+            scopes[None if tenant == "*" else unescape(tenant)].append(queue or None)
+        return dict(scopes)
 
     def rules_of(self, scopes: Iterable[tuple[str | None, str | None]]) -> list[dict[str, Any]]:
         names = [rules.scope(tenant, queue) for tenant, queue in scopes]

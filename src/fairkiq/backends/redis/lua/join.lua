@@ -2,7 +2,7 @@
 -- Gives a new worker its lease, unless the stored format is newer than it reads.
 --
 -- Request: worker, lease (seconds), format, queues {name: weight, or position under strict order},
---   declared (see lib/declared.lua).
+--   declared (see lib/declared.lua), jobs (their names, as JSON).
 -- Returns the stored format.
 --include declared
 
@@ -12,7 +12,7 @@ local format = tonumber(redis.call('GET', KEY.format))
 
 if format <= request.format and redis.call('EXISTS', KEY.worker .. request.worker) == 0 then
   local expires = now() + request.lease
-  local fields = {'exchange', 0, 'expires', expires, 'declared', cjson.encode(request.declared)}
+  local fields = {'exchange', 0, 'expires', expires, 'jobs', request.jobs, 'declared', cjson.encode(request.declared)}
   for queue, weight in pairs(request.queues) do
     fields[#fields + 1] = 'queue:' .. queue
     fields[#fields + 1] = weight
