@@ -351,6 +351,13 @@ async def test_exported_jobs_import_as_new_ones(app, admin, store, work, place):
     assert {(j.jid, j.tenant, j.args[0], j.attempt, j.error_class) for j in found} == expected
 
 
+def test_an_expiry_is_imported_unless_it_has_passed(admin, store):
+    job = {"class": "J", "args": [], "queue": "q"}
+    lines = (json.dumps(job | {"fairkiq": {"expires_at": moment}}) for moment in (1, 4e9))
+    admin.import_jobs(io.BytesIO("\n".join(lines).encode()))
+    assert [job.get("fairkiq") for job in store.take("queue:q")] == [None, {"expires_at": 4e9}]
+
+
 async def test_a_file_as_people_save_it_reads_the_same(app, store, ran):
     @app.job
     def bill(amount: Decimal, big, *, note=""):

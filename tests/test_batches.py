@@ -290,3 +290,38 @@ def test_a_callback_is_never_a_duplicate(app, store):
         with app.batch(on_success=notify.bind()):
             pass
     assert len(store.take("schedule")) == 2
+
+
+def test_a_job_cannot_resume_inside_the_block_that_opens_a_batch(app):
+    @app.job
+    def split(opens):
+        with app.batch() if opens else fairkiq.current_batch():
+            fairkiq.checkpoint(1)
+
+    with inline(app), app.batch():
+        split.enqueue(False)
+        with pytest.raises(ConfigError, match="cannot resume inside"):
+            split.enqueue(True)
+
+
+def test_an_outer_batch_is_kept_while_an_inner_one_has_work_due(app, work, store):
+    day = 86_400
+    with app.batch() as outer, app.batch() as inner:
+        refs = [work.using(delay=45 * day).enqueue()]
+    for days in (45, 90):
+        kept_from = store.redis.zscore("fairkiq:batches", outer.id) - store.now()
+        assert kept_from == pytest.approx(days * day, abs=600)
+        with inner:
+            refs.append(work.using(delay=90 * day).enqueue())
+    assert all(ref.cancel() for ref in refs)
+
+
+async def test_a_dead_member_that_is_deleted_ends_its_batch(app, batch_of, work, heard, settle):
+    with batch_of() as batch:
+        work.using(retry=0).enqueue(1)
+    await settle()
+    assert app.admin.jobs("dead").delete() == 1
+    await settle()
+    status = batch.status()
+    assert (status.dead, status.cancelled, app.admin.batches().total) == (0, 1, 0)
+    assert sorted(heard) == ["complete", "death"]

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import threading
 from collections import Counter
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -31,6 +32,7 @@ def reporter(app, ran):
 
 def rewind(store, name, seconds, app=""):
     """As if its next tick had been this much earlier, with no worker there."""
+    store.forget("fairkiq:fired:*")
     store.redis.zincrby(f"fairkiq:ticks:{app}", -seconds, name)
 
 
@@ -210,6 +212,71 @@ async def test_a_rolling_deploy_drops_none_and_a_removed_schedule_stops(
     async with new.worker():
         await until(lambda: len(new.admin.cron.list()) == 1)
     assert [label for label, _, _ in ran[2:]] == ["changed"]
+
+
+@pytest.mark.parametrize("change", ["a sibling", "a rename"])
+async def test_a_deploy_that_changes_a_schedules_name_doubles_no_tick(make_app, change):
+    ticks, old, new = [], make_app(), make_app()
+
+    def report(kind):
+        ticks.append((kind, fairkiq.current_job().tick))
+
+    names = {"name": "summary", "aliases": ["report"]} if change == "a rename" else {}
+    old.cron("* * * * * *", old.job(report).bind("sales"))
+    new.cron("* * * * * *", (renewed := new.job(**names)(report)).bind("sales"))
+    if change == "a sibling":
+        new.cron("* * * * * *", renewed.bind("stock"))
+    async with old.worker(), new.worker():
+        await until(lambda: len({tick for _, tick in ticks}) >= 3)
+        assert len(new.admin.cron.list()) == len(new.declared.schedules) + 1
+    assert len(ticks) == len(set(ticks))
+    new.admin.jobs("waiting").delete()
+
+
+async def test_a_policy_that_hangs_for_one_tenant_stops_no_other_schedule(app, store, monkeypatch):
+    monkeypatch.setattr(scheduler, "PATIENCE", 0.01)
+    ran, released = [], threading.Event()
+    app.tenant_policy(at="enqueue")(lambda request: request.tenant != "a" or released.wait())
+    report = reporter(app, ran)
+    for tenant in "ab":
+        app.admin.cron.add(tenant, yearly(), report.bind(tenant_id=tenant))
+        rewind(store, tenant, 365 * 24 * HOUR)
+    async with app.worker():
+        await until(lambda: ran)
+        released.set()
+        await until(lambda: len(ran) == 2)
+    assert [tenant for _, tenant, _ in ran] == ["b", "a"]
+
+
+async def test_removed_schedules_starve_none_and_are_forgotten_across_processes(app, store):
+    ran, long_ago = [], store.now() - 2 * scheduler.FORGET_AFTER
+    removed = {f"removed {number}": long_ago for number in range(1100)}
+    store.redis.hset("fairkiq:cron:", mapping=removed)
+    store.redis.zadd("fairkiq:declared:", removed)
+    store.redis.zadd("fairkiq:ticks:", removed)
+    app.cron("* * * * * *", reporter(app, ran).bind())
+    async with app.worker():
+        await until(lambda: ran)
+    assert store.redis.zcard("fairkiq:ticks:") == 1101
+    store.redis.set("fairkiq:attended:", long_ago)  # as if by one short-lived process after another
+    async with app.worker():
+        await until(lambda: store.redis.zcard("fairkiq:ticks:") < 1101)
+    app.admin.jobs("waiting").delete()
+
+
+async def test_a_worker_without_the_job_leaves_its_tick_to_others_for_a_while(make_app, store):
+    old, new = make_app(), make_app()
+    old.job(name="other")(lambda: None)
+    new.admin.cron.add("it", yearly(), new.job(name="sync", unique=True)(lambda: None).bind())
+    store.redis.zadd("fairkiq:ticks:", {"it": int(store.now())})
+    async with old.worker():
+        await until(lambda: store.has("fairkiq:firing:*"))
+        store.forget("fairkiq:firing:*")
+        async with new.worker(queues=["elsewhere"]):
+            await until(store.waiting)
+        assert (store.locks(), len(store.take_waiting())) == (1, 1)
+        rewind(store, "it", 365 * 24 * HOUR)
+        await until(lambda: store.take("queue:sync"))
 
 
 async def test_a_new_timing_keeps_a_tick_that_is_due(app, store):

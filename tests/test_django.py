@@ -159,6 +159,8 @@ def test_the_backend_for_django_tasks(shop):
         """
         BACKEND = "fairkiq.contrib.django.backend.Backend"
         TASKS = {"default": {"BACKEND": BACKEND, "QUEUES": ["default", "mail"]}}
+        TASKS["retrying"] = {"BACKEND": BACKEND, "OPTIONS": {"retry": 3}}
+        TASKS["other"] = {"BACKEND": "django.tasks.backends.dummy.DummyBackend"}
     """,
     )
     shop.add(
@@ -174,15 +176,25 @@ def test_the_backend_for_django_tasks(shop):
         @task(priority=5)
         async def divide(a, b):
             return a / b
+
+        @task(backend="other")
+        def foreign(): ...
     """,
     )
     shop.check("""
         import subprocess, sys
         from datetime import timedelta
-        from django.tasks import default_task_backend
-        from django.tasks.exceptions import TaskResultDoesNotExist
+        from django.tasks import default_task_backend, task_backends
+        from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
         from django.utils import timezone
-        from orders.workers import add, divide
+        from orders.workers import add, divide, foreign
+
+        for task, backend in ((add, "retrying"), (foreign, "default")):
+            with suppress(InvalidTask):
+                assert not task.using(backend=backend)
+        for options in ({"queue": "x"}, {"max_retries": 1}):
+            wrong = type(task_backends["default"])("wrong", {"OPTIONS": options})
+            assert [error.id for error in wrong.check()] == ["fairkiq.E001"]
 
         with transaction.atomic():
             low = add.enqueue(1, b=2, tenant_id="acme")

@@ -12,6 +12,7 @@ from datetime import datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy.orm import Session
 from support.deployments import certificate
 from support.faktory import Double
 from support.faktory_double import read_job
@@ -33,6 +34,7 @@ from fairkiq import (
 from fairkiq.backends.faktory import translation
 from fairkiq.backends.faktory.turns import Turns
 from fairkiq.backends.locate import url_from_environment
+from fairkiq.contrib.sqlalchemy import on_commit
 from fairkiq.core.values import encode
 
 
@@ -265,6 +267,41 @@ def test_a_killed_workers_job_comes_back_when_its_reservation_expires(
     fleet.open_gate()
     fleet.worker("-q", "work")
     assert fleet.noted("done")[0]["attempt"] == 2
+
+
+@pytest.mark.parametrize("by", ["a deploy", "a crash"])
+async def test_a_job_that_was_cut_off_does_not_expire(double, make_app, monkeypatch, caplog, by):
+    caplog.set_level("INFO")
+    app, runs = make_app(url=double.url), []
+
+    @app.job(expires=1000)
+    async def work():
+        runs.append(1)
+        if len(runs) == 1 and by == "a deploy":
+            await asyncio.Event().wait()
+        raise ValueError
+
+    work.enqueue()
+    if by == "a deploy":
+        async with app.worker(timeout=0):
+            await until(lambda: runs)
+    else:
+        app.store.backend().producer._pool.run(b"FETCH work\r\n")
+        double.double.advance(1801)
+        double.make_due("retry")
+    before = len(runs)
+    monkeypatch.setattr(app.store.backend(), "now", lambda: time.time() + 2000)
+    async with app.worker():
+        await until(lambda: len(runs) > before and double.size("retry"))
+        double.make_due("retry")  # its own failure ends that
+        await until(lambda: "has expired" in caplog.text)
+    assert len(runs) == before + 1
+
+
+def test_what_it_refuses_is_refused_before_a_commit(double, make_app):
+    note, _ = recorder(make_app(url=double.url))
+    with Session() as session, on_commit(session), pytest.raises(Unsupported, match="priority"):
+        note.using(priority=5).enqueue()
 
 
 async def test_unfinished_jobs_go_back_before_the_shutdown_hooks(app, server):

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
 
+import fastapi
 import flask
 import pytest
 from sqlalchemy import create_engine, event, select, text
@@ -21,6 +22,7 @@ from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ConfigError, StoreUnavailable
+from fairkiq.contrib.fastapi import JobContext
 from fairkiq.contrib.flask import background_worker, init_app, mount, request_id
 from fairkiq.contrib.sqlalchemy import on_commit
 from fairkiq.web import Dashboard
@@ -83,6 +85,18 @@ def test_after_a_commit_jobs_go_at_once_until_the_next_write(store, session, onc
     session.close()
     outliving.run(once.enqueue, 2)
     assert (stored(store), "closed with no commit" in caplog.text) == ([2], True)
+
+
+def test_after_a_rollback_too_but_not_once_rows_are_locked(store, session, once):
+    with on_commit(session):
+        session.execute(select(1))
+        session.rollback()
+        once.enqueue("it has failed")
+        assert stored(store) == ["it has failed"]
+        session.execute(text("SELECT 1 -- FOR UPDATE, which SQLite lacks"))
+        once.enqueue("it is paid")
+        session.rollback()
+    assert stored(store) == []
 
 
 def test_a_job_waits_for_each_session_and_a_batch_for_its_members(app, store, session, once):
@@ -159,6 +173,8 @@ def test_flask_passes_on_its_request_and_its_app(app):
     init_app(site, app, tenant=lambda: flask.request.args.get("shop"))
     mount(site, "/jobs/", Dashboard(app, password="sesame"))
 
+    app.tenant_policy(at="run")(lambda request: flask.current_app.name == "site")
+
     @app.job(track=60)
     def look():
         return [flask.current_app.name, fairkiq.current_tenant(), request_id.get()]
@@ -190,6 +206,20 @@ def test_a_copied_flask_request_leaves_no_tenant_behind(app):
         return fairkiq.current_tenant()
 
     assert (site.test_client().get("/").text, fairkiq.current_tenant()) == ("acme", None)
+
+
+def test_the_tenant_function_can_refuse_a_request_as_a_view_can(app):
+    def tenant(request):
+        raise fastapi.HTTPException(401, "Log in")
+
+    async def send(message):
+        sent.append(message)
+
+    api, sent = fastapi.FastAPI(), []
+    api.add_middleware(JobContext, jobs=app, tenant=tenant)
+    request = {"type": "http", "method": "GET", "path": "/", "headers": [], "query_string": b""}
+    asyncio.run(api(request, None, send))
+    assert (sent[0]["status"], sent[1]["body"]) == (401, b'{"detail":"Log in"}')
 
 
 def test_celerys_names_lead_to_ours(app, once):

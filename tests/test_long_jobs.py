@@ -69,7 +69,43 @@ async def test_a_job_that_a_deploy_cuts_off_does_not_expire(app, store, monkeypa
     assert runs == [1, 1]
 
 
+async def test_a_retry_keeps_its_deadline_unless_it_is_by_hand(app, store, monkeypatch):
+    runs = []
+
+    @app.job(expires=1000, backoff=3600, retry=1)
+    def work():
+        runs.append(1)
+        raise ValueError
+
+    store.push("work", queue="work", enqueued_at=(enqueued_at := time.time() - 500))
+    await drain(app, store)
+    [retry] = app.admin.jobs("retrying")
+    assert json.loads(retry.payload)["fairkiq"]["expires_at"] == enqueued_at + 1000
+    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
+    app.admin.jobs("retrying").retry()
+    await drain(app, store)
+    assert (runs, len(store.take("retry"))) == ([1, 1], 1)
+
+
 # Timeouts
+
+
+def test_a_constructor_that_hangs_meets_the_timeout(fleet, store):
+    jobs.SlowToMake.enqueue()
+    fleet.worker("-t", "0")
+    assert fleet.noted("death")[0]["error"] == "JobTimeout"
+    wait_for(lambda: store.take("dead"))
+
+
+def test_a_cancelled_async_job_ends_after_its_thread(fleet):
+    fleet.worker()
+    ref = jobs.offload_until_stopped.enqueue()
+    fleet.noted("started")
+    assert ref.cancel()
+    fleet.noted("stopping")
+    assert ref.status().state == "running"
+    fleet.open_gate()
+    wait_for(lambda: ref.status().state == "cancelled")
 
 
 def test_a_retry_does_not_overlap_the_thread_of_an_async_job(fleet):

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy.orm import Session
 from support import jobs
 from support.agent import Agent
 from support.consumer import push
@@ -17,6 +18,7 @@ from support.server import free_port
 from support.waiting import drain, until, wait_for
 
 from fairkiq import ConfigError, Discard
+from fairkiq.contrib.sqlalchemy import on_commit
 from fairkiq.core.outcome import Lane
 from fairkiq.core.stats import QueueLoad
 from fairkiq.metrics.prometheus import Scrape
@@ -219,7 +221,66 @@ def test_a_forked_child_reports_only_its_own(fleet, agent, store):
     store.take_waiting()
 
 
+def test_a_fork_during_the_clients_import_leaves_the_child_its_metrics(fleet, agent, store):
+    script = """if True:
+        import os, sys
+        from support import jobs
+        jobs.quick.enqueue()
+        while "datadog" not in sys.modules:
+            pass
+        if child := os.fork():
+            os.waitpid(child, 0)
+        else:
+            jobs.brief.enqueue(1)
+    """
+    assert fleet.python("-c", script, DD_DOGSTATSD_URL=f"udp://127.0.0.1:{agent.port}").wait() == 0
+    assert agent.total("sidekiq.job_enqueued", "name:brief") == 1
+    store.take_waiting()
+
+
+def test_a_producer_that_is_always_denied_reports_that(app, agent):
+    app.tenant_policy(lambda request: False)
+    app.enqueue_many([define(app).bind("ok", "acme")])
+    wait_for(lambda: agent.total("sidekiq.policy.denied") == 1)
+
+
 # Prometheus
+
+
+@pytest.mark.parametrize("shared_files", [False, True])
+def test_a_forking_server_counts_each_enqueue_once(fleet, store, shared_files):
+    script = """if True:
+        import os, prometheus_client as client
+        from prometheus_client import multiprocess
+        from support import jobs
+        jobs.app.metrics.prometheus()
+        registry = client.REGISTRY
+        if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            multiprocess.MultiProcessCollector(registry := client.CollectorRegistry())
+        def enqueue(count):
+            jobs.app.enqueue_many(jobs.quick.bind() for _ in range(count))
+            jobs.app.metrics.meter.flush()
+            labels = {"name": "quick", "queue": "work"}
+            print(registry.get_sample_value("fairkiq_jobs_enqueued_total", labels), flush=True)
+        enqueue(10)
+        os.wait() if os.fork() else enqueue(1)
+    """
+    folder = str(fleet.folder) if shared_files else None
+    assert (server := fleet.python("-c", script, PROMETHEUS_MULTIPROC_DIR=folder)).wait() == 0
+    assert list(map(float, server.log.split())) == [10, 11 if shared_files else 1]
+    store.take_waiting()
+
+
+def test_in_a_transaction_a_job_counts_once_it_is_stored(app, store):
+    app.metrics.prometheus(registry := CollectorRegistry())
+    once = app.job(name="once", unique=True)(lambda number: None)
+    for end in (Session.rollback, Session.commit):
+        with Session() as session, on_commit(session):
+            app.enqueue_many(map(once.bind, [1, 1, 2]))
+            end(session)
+    labels = {"name": "once", "queue": "shop-once"}
+    count = registry.get_sample_value("fairkiq_jobs_enqueued_total", labels)
+    assert count == len(store.take_waiting()) == 2
 
 
 def scrape(port):

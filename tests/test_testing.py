@@ -463,3 +463,45 @@ def test_locks_and_records_work_with_no_store(app, jobs):
     index = app.job(name="index", debounce=5)(lambda: None)
     last = [index.enqueue() for _ in range(3)][-1]
     assert [job.jid for job in jobs.where(index)] == [last.jid]
+
+
+@pytest.mark.parametrize("feature", ["timeout on a def job", "cron", "namespace"])
+def test_an_app_that_faktory_refuses_is_refused(make_app, feature):
+    app = make_app(url="faktory://127.0.0.1:1", namespace="a" if feature == "namespace" else None)
+    work = app.job(name="work", timeout=1 if "timeout" in feature else None)(lambda: None)
+    if feature == "cron":
+        app.cron("@daily", work.bind())
+    with inline(app), pytest.raises(Unsupported, match=feature):
+        work.enqueue()
+
+
+def test_an_urgent_child_goes_before_older_jobs(app, jobs, ran):
+    @app.job
+    def work(name):
+        ran.append(name)
+        if name == "a":
+            work.using(priority=90).enqueue("urgent")
+
+    app.enqueue_many(map(work.bind, "abc"))
+    assert (jobs.drain(), ran) == (4, ["a", "urgent", "b", "c"])
+
+
+def test_an_expiry_must_match_and_clearing_leaves_no_callback(app, jobs):
+    work = app.job(name="work")(lambda number: None)
+    with app.batch(on_complete=work.bind(0), on_death=work.bind(0)):
+        work.enqueue(1)
+        work.using(delay=600, expires=60).enqueue(2)
+    assert jobs.assert_enqueued(work.using(expires=60), times=1).args == [2]
+    jobs.assert_not_enqueued(work.using(expires=3600))
+    jobs.clear()
+    assert not jobs
+
+
+def test_another_process_joins_live_in_the_apps_namespace(make_app, ran):
+    app = make_app(namespace="shop")
+    app.job(name="work")(lambda: ran.append(1))
+    with live(app) as jobs:
+        (other := make_app(url=jobs.url, namespace="shop")).remote("work", queue="work").enqueue()
+        other.close()
+        jobs.drain()
+    assert ran == [1]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sentry_sdk
@@ -180,3 +181,34 @@ async def test_our_own_errors_give_no_argument_away(app, store, events, spans):
         s.to_json() for s in spans.get_finished_spans()
     )
     assert "ArgumentError" in exported and SECRET not in exported
+
+
+async def test_an_attempt_that_reaches_no_middleware_has_a_span(app, store, spans):
+    app.metrics.opentelemetry(spans.provider)
+    app.job(name="known")(lambda: None)
+    store.push("Missing", queue="known")
+    await drain(app, store)
+    assert [span.attributes["error.type"] for span in spans.named("process known")] == [
+        "UnknownJob"
+    ]
+    store.take("retry")
+
+
+async def test_a_jobs_own_thread_and_a_lost_result_give_no_argument_away(app, store, events):
+    app.metrics.sentry()
+
+    def charge(card):
+        try:
+            raise ValueError
+        except ValueError:
+            sentry_sdk.capture_exception()
+
+    @app.job(track=60)
+    def work(card):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(charge, card)
+        return {card}
+
+    work.enqueue(SECRET)
+    await drain(app, store)
+    assert len(events) == 2 and SECRET not in json.dumps(events, default=str)

@@ -204,8 +204,12 @@ async def test_a_running_async_job_is_cancelled(app):
 @pytest.mark.parametrize(
     ("then", "state"), [("checkpoint", "cancelled"), ("raise", "cancelled"), ("return", "done")]
 )
-async def test_a_running_def_job_is_asked_to_stop(app, store, then, state):
-    @app.job(track=60)
+@pytest.mark.parametrize("retry", [0, 1])
+async def test_a_running_def_job_is_asked_to_stop(app, store, then, state, retry):
+    deaths = []
+    app.on("death")(lambda job, error: deaths.append(error))
+
+    @app.job(track=60, retry=retry)
     def work():
         while not fairkiq.stopping():
             threading.Event().wait(0.005)
@@ -220,7 +224,7 @@ async def test_a_running_def_job_is_asked_to_stop(app, store, then, state):
         assert ref.cancel()
         await until(lambda: ref.status().ended)
     assert (ref.status().state, ref.cancel()) == (state, state == "cancelled")
-    assert not store.size("retry") and not store.waiting()
+    assert not (store.size("retry") or store.waiting() or deaths)
 
 
 async def test_a_cancel_outlives_a_lost_reply_and_a_crash(make_app, store, proxy):
@@ -242,3 +246,40 @@ def test_a_bulks_refs_read_like_a_list(app, store):
     assert [ref.jid for ref in refs] == [job["jid"] for job in store.take_waiting()]
     assert refs == list(refs) == [refs[0], *refs[1:]] == operator.add([], refs)
     assert (refs[-1], len({*refs}), len(refs + refs)) == (refs[2], 3, 6)
+
+
+async def test_a_result_keeps_its_type_through_a_rename(make_app, store):
+    def price() -> Decimal:
+        return Decimal("9.99")
+
+    ref = make_app().job(track=60)(price).enqueue()
+    (new := make_app()).job(name="cost", aliases=["price"], track=60)(price)
+    await drain(new, store)
+    assert ref.result() == Decimal("9.99")
+
+
+async def test_a_job_that_middleware_skips_has_no_result(app, store):
+    @app.worker_middleware.add
+    def skip(job):
+        return
+        yield
+
+    @app.job(track=60)
+    def count() -> int: ...
+
+    ref = count.enqueue()
+    await drain(app, store)
+    assert ref.result() is None
+
+
+async def test_a_job_that_is_revived_after_its_record_has_its_tenant(app, store):
+    @app.job(track=60, retry=0)
+    def work(tenant_id):
+        raise Discard if revived else ValueError
+
+    ref, revived = work.enqueue("a|b"), False
+    await drain(app, store)
+    store.forget("fairkiq:job:*")
+    revived = app.admin.jobs("dead").retry()
+    await drain(app, store)
+    assert (ref.status().state, ref.status().tenant) == ("discarded", "a|b")

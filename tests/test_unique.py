@@ -2,9 +2,13 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from decimal import Decimal
 from http import HTTPStatus
+from typing import ClassVar
 
+import msgspec
+import pydantic
 import pytest
 from support.consumer import consumer_of
 from support.waiting import drain, until, wait_for
@@ -50,6 +54,51 @@ def test_a_key_says_what_counts(app, store):
     with pytest.raises(ArgumentError, match="The key of odd must be fit for JSON"):
         app.job(name="odd", unique=Unique(key=object))(lambda: None).enqueue()
     store.take_waiting()
+
+
+class Subscribe(msgspec.Struct, tag=True):
+    user: int
+    plan: str | msgspec.UnsetType = msgspec.UNSET
+
+
+class Unsubscribe(Subscribe): ...
+
+
+class Hook(pydantic.BaseModel, extra="allow"):
+    topics: set[str] = set()
+    url: pydantic.HttpUrl | None = None
+
+
+@dataclass
+class Point:
+    x: int
+    guard: ClassVar[object] = object()
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "other"),
+    [
+        (Subscribe | Unsubscribe, Subscribe(1), Unsubscribe(1)),
+        (Hook, Hook(topics=set("abc"), order=1), Hook(topics=set("abc"), order=2)),
+        (Hook, Hook(url="https://a.test"), Hook(url="https://b.test")),
+        (Point, Point(1), Point(2)),
+    ],
+)
+def test_typed_arguments_are_the_same_only_if_all_of_them_is(app, store, kind, one, other):
+    @app.job(unique=True)
+    def handle(event: kind): ...
+
+    assert [handle.enqueue(event).enqueued for event in (one, other, one)] == [True, True, False]
+    store.take_waiting()
+
+
+async def test_a_job_that_is_held_has_not_started(app, store):
+    app.tenant_policy(at="run")(lambda request: False)
+    sync = app.job(name="sync", unique=Unique(until="start"))(lambda tenant_id: None)
+    sync.enqueue("acme")
+    await drain(app, store)
+    assert (sync.enqueue("acme").reason, app.admin.tenant("acme").purge()) == ("duplicate", 1)
+    assert store.locks() == 0
 
 
 def test_a_lost_reply_does_not_make_a_job_its_own_duplicate(make_app, store, proxy):

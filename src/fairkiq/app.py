@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from fairkiq.backends.locate import Store
-from fairkiq.backends.protocol import Producer
+from fairkiq.backends.protocol import StoreProducer
 from fairkiq.client.batch import Batch
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
@@ -321,7 +321,7 @@ class App:
             finally:
                 self._configuring = False
 
-    def _producer(self) -> Producer:
+    def _producer(self) -> StoreProducer:
         if self._role is None:
             self.assume("client")
         elif self._configuration[self._role]:

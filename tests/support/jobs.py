@@ -155,6 +155,26 @@ async def offload():
     await asyncio.to_thread(call)
 
 
+@app.job(track=600, queue="hang")
+async def offload_until_stopped():
+    def call():
+        note("started")
+        while not fairkiq.stopping():
+            time.sleep(0.005)
+        note("stopping")
+        gated()
+
+    await asyncio.to_thread(call)
+
+
+@app.job(timeout=0.2, retry=0, queue="hang")
+class SlowToMake:
+    def __init__(self):
+        time.sleep(600)
+
+    def perform(self): ...
+
+
 @app.job(retry=False)
 def export(rows, crash_at=()):
     for row in range(fairkiq.cursor(0), rows):

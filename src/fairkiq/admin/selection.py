@@ -17,6 +17,7 @@ from msgspec import Struct, structs
 from fairkiq.admin.job_info import UNREADABLE, JobInfo, Place, Reader
 from fairkiq.admin.pages import COUNT, Page, checked_count, page_at, span
 from fairkiq.core import checks
+from fairkiq.core.cron import NEVER
 from fairkiq.core.errors import BadPayload, ConfigError
 from fairkiq.core.outcome import Lane, Parcel
 from fairkiq.core.wire import Fields
@@ -146,7 +147,7 @@ class Selection:
             changes: dict[str, Any] = {"enqueued_at": time.time()}
             if self.place in ("retrying", "dead") and info.attempt > 1:
                 changes["retry_count"] = info.attempt - 3  # one less than it was
-            ours = {"expires_at": None} if b'"expires_at"' in info.payload else {}
+            ours = {"expires_at": NEVER} if b'"expires' in info.payload else {}
             lane = Lane(info.queue)  # its plain list is right for any worker, Ruby's too
             return Parcel(info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True)
 

@@ -90,6 +90,9 @@ def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
     fields = {"retry": True, "created_at": now, **fields, "queue": queue, "jid": jid}
     if not at or at <= now:
         fields["enqueued_at"] = now
-    if ours := {k: v for k, v in (given.get("fairkiq") or {}).items() if k in KEPT_OF_OURS}:
+    ours = {k: v for k, v in (given.get("fairkiq") or {}).items() if k in KEPT_OF_OURS}
+    if (deadline := envelope.ours.expires_at) and deadline > now:
+        ours["expires_at"] = deadline
+    if ours:
         fields["fairkiq"] = ours
     return Parcel(jid, envelope.name, encode(fields), Lane(queue), remote=True, at=at)

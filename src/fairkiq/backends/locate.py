@@ -26,7 +26,7 @@ class Store:
     """An app's backend, opened at first use so that importing an app needs no environment."""
 
     def __init__(self, url: str | None, tenant_key: str, namespace: str | None = None) -> None:
-        self._namespace = None if namespace is None else checked_namespace(namespace)
+        self.namespace = None if namespace is None else checked_namespace(namespace)
         self.given_url = None if url is None else _checked(url, "url=")
         self._tenant_key = tenant_key
         self._backend: Backend | None = None
@@ -46,7 +46,7 @@ class Store:
             with self._lock:
                 if self._backend is None:
                     url = self.configured_url() or _dev_url()
-                    url = _with_namespace(url, self._namespace) if self._namespace else url
+                    url = _with_namespace(url, self.namespace) if self.namespace else url
                     self._backend = open_backend(url, self._tenant_key)
         return self._backend
 

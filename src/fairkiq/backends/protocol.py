@@ -68,6 +68,11 @@ class Producer(Protocol):
     async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]: ...
 
 
+class StoreProducer(Producer, Protocol):
+    def vet_jobs(self, parcels: Sequence[Parcel]) -> None:
+        """Raise now what a later push would, for a job that this kind of store cannot keep."""
+
+
 class Listener(Protocol):
     """What a consumer needs from its worker."""
 
@@ -218,7 +223,7 @@ class Schedules(Protocol):
         app: str,
         schedules: Mapping[str, tuple[bytes, Timing]],
         starting: bool,
-        forget_after: float | None,
+        forget_after: float,
     ) -> None: ...
 
     def change(self, app: str, name: str, new: tuple[bytes, Timing] | None) -> bool | None:
@@ -227,13 +232,20 @@ class Schedules(Protocol):
     def page(self, app: str, skip: int, count: int) -> list[tuple[str, bytes, float, bool]]:
         """Name, entry, next tick, and whether code declares it."""
 
-    def due(self, app: str, mine: Collection[str]) -> DueSchedules:
-        """Of those that are declared in code, it gives only `mine`."""
+    def due(self, app: str, mine: Collection[str], grace: Mapping[str, float]) -> DueSchedules:
+        """Of those that are declared in code, it gives only `mine`. Those in `grace` must be that
+        many seconds overdue."""
 
     def fire(
-        self, app: str, name: str, tick: float, next_tick: float, parcels: Sequence[Parcel]
+        self,
+        app: str,
+        name: str,
+        marks: Sequence[str],
+        tick: float,
+        next_tick: float,
+        parcels: Sequence[Parcel],
     ) -> list[Refusal] | None:
-        """None if another worker has been quicker."""
+        """None if another worker has been quicker, with this name or with one of these marks."""
 
 
 class History(Protocol):
@@ -264,7 +276,7 @@ class Backend(Protocol):
     """The URL without its secrets."""
 
     @property
-    def producer(self) -> Producer: ...
+    def producer(self) -> StoreProducer: ...
 
     @property
     def policy_feed(self) -> PolicyFeed: ...

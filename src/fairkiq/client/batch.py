@@ -14,6 +14,7 @@ from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError, Denied
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.status import BatchStatus
+from fairkiq.core.ties import Ties
 
 if TYPE_CHECKING:
     from fairkiq.backends.locate import Store
@@ -51,6 +52,8 @@ class Batch:
             for event, call in (callbacks or {}).items()
         }
         self._description = description
+        self.is_new = id is None
+        """In `entered`, it is then the block that opened it."""
         self._opened = id is not None
         self._parent: str | None = None
         self._store_it: Action | None = None
@@ -162,4 +165,5 @@ def surrounding_batch(client: "Client") -> str | None:
 
 def _is_member_of(batch: str | None) -> bool:
     run = current_run.get()
-    return run is not None and batch is not None and run.job.batch == batch
+    ties = run and run.envelope.ours.ties  # a callback has its batch in `job.batch` too
+    return bool(ties and Ties.parse(ties).batch == batch)

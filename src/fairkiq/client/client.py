@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
-from fairkiq.backends.protocol import Producer
+from fairkiq.backends.protocol import Producer, StoreProducer
 from fairkiq.client.batch import entered, surrounding_batch
 from fairkiq.client.call import Call
 from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, sessions
@@ -31,7 +31,11 @@ class Sequel(Protocol):
 
 class Client:
     def __init__(
-        self, packer: Packer, middleware: Chain, producer: Callable[[], Producer], tracker: Tracker
+        self,
+        packer: Packer,
+        middleware: Chain,
+        producer: Callable[[], StoreProducer],
+        tracker: Tracker,
     ) -> None:
         self.packer = packer
         self.tracker = tracker
@@ -60,7 +64,7 @@ class Client:
     ) -> Refs:
         """With `strict`, a job that is denied raises."""
         producer, refs = self._route(instead), Refs(self.tracker)
-        for shipment in self._shipments(calls, refs):
+        for shipment in self._shipments(calls, refs, producer):
             with shipment:
                 if self.policy:
                     shipment.refuse(denials(self.policy.screen(shipment.parcels)))
@@ -68,7 +72,7 @@ class Client:
                     shipment.refuse(producer.push(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
-        if type(producer) is Deferral and producer.has_deferred:
+        if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
             self.sequel.run_new()
@@ -78,7 +82,7 @@ class Client:
         self, calls: Iterable[Call], strict: bool = False, instead: Producer | None = None
     ) -> Refs:
         producer, refs = self._route(instead), Refs(self.tracker)
-        for shipment in self._shipments(calls, refs):
+        for shipment in self._shipments(calls, refs, producer):
             with shipment:
                 if self.policy:
                     shipment.refuse(denials(await self.policy.ascreen(shipment.parcels)))
@@ -86,7 +90,7 @@ class Client:
                     shipment.refuse(await producer.apush(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
-        if type(producer) is Deferral and producer.has_deferred:
+        if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
             await self.sequel.arun_new()
@@ -128,11 +132,14 @@ class Client:
         await self.aenqueue(calls, strict, tray := _Tray())
         return tray.parcels
 
-    def _shipments(self, calls: Iterable[Call], refs: Refs) -> Iterator[Shipment]:
+    def _shipments(
+        self, calls: Iterable[Call], refs: Refs, producer: Producer
+    ) -> Iterator[Shipment]:
         batch = surrounding_batch(self) if entered.get() else None
+        deferral = producer if type(producer) is Deferral else None
         numbered, more = zip(calls, refs.jids(), strict=False), True
         while more:
-            shipment = Shipment(self.packer, self._middleware, refs, batch)
+            shipment = Shipment(self.packer, self._middleware, refs, batch, deferral)
             more = shipment.load(numbered)
             if shipment.parcels:
                 yield shipment

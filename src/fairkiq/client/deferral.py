@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Protocol
 
-from fairkiq.backends.protocol import Producer
+from fairkiq.backends.protocol import StoreProducer
 from fairkiq.client.ref import JobRef
 from fairkiq.core.outcome import Parcel, Refusal
 
@@ -48,10 +48,11 @@ def after_all(transactions: Sequence[OnCommit], action: Action) -> None:
 class Deferral:
     """Stands in for the producer. All but the push has happened when its `push` returns."""
 
-    def __init__(self, producer: Producer, find: Callable[[], OnCommit | None]) -> None:
+    def __init__(self, producer: StoreProducer, find: Callable[[], OnCommit | None]) -> None:
         self._producer = producer
         self._find = find
-        self.has_deferred = False
+        self.waiting: dict[str, Action | None] = {}
+        """By jid, with what is to follow if the job is stored."""
         self.refs: dict[str, JobRef] = {}
         """By jid, for what the store will say of each."""
 
@@ -68,7 +69,8 @@ class Deferral:
         if (on_commit := self._find()) is None:
             return parcels
         if waiting := [parcel for parcel in parcels if parcel.on_commit]:
-            self.has_deferred = True
+            self._producer.vet_jobs(waiting)  # while its error can still roll the transaction back
+            self.waiting |= {parcel.jid: None for parcel in waiting}
             on_commit(partial(self._commit, waiting))
         return [parcel for parcel in parcels if not parcel.on_commit]
 
@@ -83,9 +85,17 @@ class Deferral:
             raise
         for refusal in refusals:
             parcel = refusal.parcel
+            self.waiting[parcel.jid] = None
             if ref := self.refs.get(parcel.jid):
                 ref.jid, ref.enqueued, ref.reason = refusal.jid, False, refusal.reason
             if refusal.reason != "duplicate":
                 log.warning(
                     "%s %s was refused at the commit: %s.", parcel.name, parcel.jid, refusal.reason
                 )
+        for parcel in parcels:
+            if action := self.waiting[parcel.jid]:
+                action()
+
+
+deferring: ContextVar[Deferral | None] = ContextVar("fairkiq.deferring", default=None)
+"""For client middleware, to which a job that waits for a commit looks enqueued."""

@@ -66,23 +66,36 @@ class Declared:
 
     def __init__(self) -> None:
         self.schedules: dict[str, Schedule] = {}
+        self.marks: dict[str, list[str]] = {}
+        """What a schedule with no name of its own is, under any name that a deploy gives it."""
         self._shared: set[str] = set()
 
     def add(self, schedule: Schedule, name: str | None) -> None:
-        if name is None:
-            # Without the arguments, if that will do, so that a deploy may change them.
-            timing, call = schedule.timing, schedule.call
-            name = " ".join(
-                filter(None, (call.spec.name, timing.expression, timing.tz, call.tenant))
-            )
-            if first := self.schedules.pop(name, None):
-                self._shared.add(name)
-                self.schedules[_with_digest(name, first)] = first
-            if name in self._shared:
-                name = _with_digest(name, schedule)
-        if checks.text("name", name) in self.schedules:
+        if name is not None:
+            self._put(checks.text("name", name), schedule)
+            return
+        # Without the arguments, if that will do, so that a deploy may change them.
+        name = _name_of(schedule, schedule.call.spec.name)
+        if first := self.schedules.pop(name, None):
+            self._shared.add(name)
+            self._put_unnamed(_with_digest(name, first), first)
+        self._put_unnamed(_with_digest(name, schedule) if name in self._shared else name, schedule)
+
+    def _put_unnamed(self, name: str, schedule: Schedule) -> None:
+        self._put(name, schedule)
+        spec = schedule.call.spec
+        jobs = (spec.name, *(spec.options.aliases or ()))
+        self.marks[name] = [_with_digest(_name_of(schedule, job), schedule) for job in jobs]
+
+    def _put(self, name: str, schedule: Schedule) -> None:
+        if name in self.schedules:
             raise ConfigError(f"Two schedules are named {name!r}. Give one of them another name=.")
         self.schedules[name] = schedule
+
+
+def _name_of(schedule: Schedule, job: str) -> str:
+    timing = schedule.timing
+    return " ".join(filter(None, (job, timing.expression, timing.tz, schedule.call.tenant)))
 
 
 def _with_digest(name: str, schedule: Schedule) -> str:

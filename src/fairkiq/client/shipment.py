@@ -6,6 +6,7 @@ from itertools import islice
 
 from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.client.call import Call
+from fairkiq.client.deferral import Deferral, deferring
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
 from fairkiq.client.refs import Refs
@@ -37,7 +38,10 @@ def denial_for(refusal: Refusal) -> Denied | None:
 class Shipment:
     """Use it as a context manager around the push."""
 
-    def __init__(self, packer: Packer, chain: Chain, refs: Refs, batch: str | None) -> None:
+    def __init__(
+        self, packer: Packer, chain: Chain, refs: Refs, batch: str | None, deferral: Deferral | None
+    ) -> None:
+        self._deferral = deferral
         self._packer = packer
         self._layers = chain.layers
         self._only_watched = chain.layers == chain.watchers
@@ -92,6 +96,8 @@ class Shipment:
                 yield parcel
 
     def _descend(self, passage: Passage, call: Call, job: Job) -> Parcel | None:
+        if self._deferral:
+            deferring.set(self._deferral)
         if not self._only_watched:
             self._packer.unpack(call, job)
         tenant = job.tenant

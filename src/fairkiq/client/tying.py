@@ -1,7 +1,10 @@
 """Works out a new job's ties from its options."""
 
+import dataclasses
 from hashlib import blake2s
 from typing import Any
+
+from msgspec import UNSET, Raw, Struct, structs
 
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.job import Job
@@ -54,7 +57,14 @@ def _in_order(value: Any) -> Any:
         return sorted(map(_in_order, value), key=encode)
     if isinstance(value, dict):
         return {"": sorted(map(_in_order, value.items()), key=encode)}
-    for attribute in ("__dataclass_fields__", "__struct_fields__", "__pydantic_fields__"):
-        if fields := getattr(value, attribute, None):
-            return {name: _in_order(getattr(value, name)) for name in fields}
+    if isinstance(value, Struct):  # its tag is all that tells it from others in a union
+        fields = {name: item for name, item in structs.asdict(value).items() if item is not UNSET}
+        return _in_order({**fields, "": value.__struct_config__.tag})
+    if hasattr(value, "model_dump"):
+        try:
+            return Raw(encode(_in_order(dict(value))))
+        except TypeError:  # a type that only pydantic can write
+            return _in_order(value.model_dump(mode="json", round_trip=True))
+    if dataclasses.is_dataclass(value):
+        return {one.name: _in_order(getattr(value, one.name)) for one in dataclasses.fields(value)}
     return value

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Unpack
 
+from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -51,8 +52,24 @@ class JobContext:
             await self._app(scope, receive, send)
             return
         request = HTTPConnection(scope)
-        tenant = self._tenant(request) if self._tenant else None
-        with serving(
-            await tenant if inspect.isawaitable(tenant) else tenant, request.headers.get(HEADER)
-        ):
+        try:
+            tenant = self._tenant(request) if self._tenant else None
+            tenant = await tenant if inspect.isawaitable(tenant) else tenant
+        except Exception as error:
+            await _answer_as_a_view_would(error, scope, receive, send)
+            return
+        with serving(tenant, request.headers.get(HEADER)):
             await self._app(scope, receive, send)
+
+
+async def _answer_as_a_view_would(
+    error: Exception, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """The app's handlers, such as that of HTTPException, lie inside all middleware."""
+
+    async def view(*_: object) -> None:
+        raise error
+
+    handlers = getattr(scope.get("app"), "exception_handlers", {})
+    inner = {kind: handle for kind, handle in handlers.items() if kind not in (500, Exception)}
+    await ExceptionMiddleware(view, inner)(scope, receive, send)

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Unpack
 
-from flask import Flask, request
+from flask import Flask, has_app_context, request
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from fairkiq.app import App
@@ -38,9 +38,12 @@ def init_app(flask: Flask, jobs: App, tenant: Callable[[], TenantId | None] | No
     def leave(error: BaseException | None) -> None:
         request.environ.pop(_key(), ExitStack()).close()
 
+    jobs.hooks.around_threads.append(flask.app_context)
+
     @jobs.worker_middleware.add
     def in_app_context(job: Job) -> Iterator[None]:
-        with flask.app_context():
+        """A `def` job has it from its thread."""
+        with nullcontext() if has_app_context() else flask.app_context():
             yield
 
 

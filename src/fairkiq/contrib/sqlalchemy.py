@@ -6,6 +6,7 @@ require("sqlalchemy", "fairkiq.contrib.sqlalchemy")
 
 import asyncio
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from fairkiq.core.errors import ConfigError
 log = logging.getLogger("fairkiq")
 
 _KEY = "fairkiq"
+_locks_rows = re.compile(r"\bFOR (NO KEY )?UPDATE\b", re.IGNORECASE).search
 
 
 @contextmanager
@@ -44,7 +46,7 @@ def on_commit(session: Any) -> Iterator[None]:
     if _KEY not in plain.info:
         plain.info[_KEY] = _Waiting(plain, is_async=plain is not session)
     waiting: _Waiting = plain.info[_KEY]
-    waiting.has_just_committed &= waiting.blocks > 0
+    waiting.has_just_ended &= waiting.blocks > 0
     waiting.blocks += 1
     token = sessions.set((*sessions.get(), waiting))
     try:
@@ -69,8 +71,8 @@ class _Waiting:
         self._onlookers: list[Callable[[bool], None]] = []
         self._rolled_back = False
         self.blocks = 0
-        self.has_just_committed = False
-        """And has written nothing since."""
+        self.has_just_ended = False
+        """A transaction, by a commit or a rollback; and has written nothing since."""
         event.listen(session, "after_begin", self._after_begin)
         event.listen(session, "after_commit", self._after_commit)
         event.listen(session, "after_rollback", self._after_rollback)
@@ -87,7 +89,7 @@ class _Waiting:
 
     def _expects_a_commit(self) -> bool:
         session, current = self._session, self._innermost()
-        if not self.has_just_committed:
+        if not self.has_just_ended:
             return bool(self.blocks or current)  # a task can outlive the block
         # Merely reading `order.id` after a commit begins a transaction, which nobody commits.
         if current is None or not current.is_active:
@@ -106,7 +108,7 @@ class _Waiting:
             event.listen(connection, "before_cursor_execute", self._on_statement)
 
     def _on_statement(self, connection: object, cursor: object, sql: str, *more: object) -> None:
-        self.has_just_committed &= sql.lstrip()[:6].lower() == "select"
+        self.has_just_ended &= sql.lstrip()[:6].lower() == "select" and not _locks_rows(sql)
 
     def _after_commit(self, session: Session) -> None:
         """A savepoint's release counts as one too."""
@@ -114,7 +116,7 @@ class _Waiting:
             outer = ending.parent
             while outer and outer.parent and not outer.nested:
                 outer = outer.parent
-            self.has_just_committed = outer is None
+            self.has_just_ended = outer is None
             actions = self._actions.pop(ending, [])
             (self._actions.setdefault(outer, []) if outer else self._committed).extend(actions)
 
@@ -127,6 +129,7 @@ class _Waiting:
         if transaction.parent is None:
             if dropped and not (self._rolled_back or sys.exception()):
                 log.warning("A session closed with no commit. Its enqueues are dropped.")
+            self.has_just_ended |= self._rolled_back
             actions, self._committed, self._rolled_back = self._committed, [], False
             while self._onlookers:
                 actions.append(partial(self._onlookers.pop(0), not dropped))

@@ -42,6 +42,13 @@ def retry_of(envelope: Envelope, options: Options) -> int | bool:
     return retry if isinstance(retry, int) and retry is not True else options.retry
 
 
+def deadline_of(envelope: Envelope, options: Options) -> float | None:
+    """When it expires. Only our own enqueues state that."""
+    ours, since = envelope.ours, epoch_seconds(envelope.enqueued_at)
+    allowed = ours.expires or options.expires
+    return ours.expires_at or (since + allowed if since and allowed else None)
+
+
 def judge(
     claim: Claim,
     envelope: Envelope,
@@ -69,11 +76,13 @@ def judge(
         changes["error_backtrace"] = _backtrace(error, envelope.backtrace)
     if claim.lane.tenant is not None and envelope.tenant is None:
         changes[tenant_key] = claim.lane.tenant
-    ours = {"priority": claim.lane.priority} if claim.lane.priority else {}
+    ours: dict[str, Any] = {"priority": claim.lane.priority} if claim.lane.priority else {}
     if envelope.ours.crashes:  # this run left its process standing, so the suspicion ends
         ours |= {"crashes": 0, "crashes_alone": 0}
     if envelope.ours.overran or envelope.ours.cut_off:
         ours |= {"overran": False, "cut_off": False}
+    if deadline := deadline_of(envelope, options):  # or each retry would start its clock anew
+        ours["expires_at"] = deadline
     report = None
     if is_tracked(envelope.ours.ties):
         report = encode({name: changes[name] for name in ("error_class", "error_message")})

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import socket
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -25,6 +26,12 @@ TIMINGS_OF_EACH_SERIES = 5
 MAX_TAG = 200
 ENVIRONMENTS = ("APP_ENV", "RAILS_ENV", "RACK_ENV")
 SKIPPABLE = ("host", "env", "service", "name", "queue", "status", "error")
+
+# A child that is forked during the client's import is left with half a module, for good.
+_no_fork = threading.Lock()
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release
+)
 
 
 class Datadog:
@@ -68,7 +75,9 @@ class Datadog:
         return self._given_client or DogStatsd(**self._destination)
 
     def export(self, readings: Readings) -> None:
-        with self._client as client:  # as few datagrams as will hold them
+        with _no_fork:
+            client = self._client
+        with client:  # as few datagrams as will hold them
             self._send_jobs(client, readings)
             for name, increase in self._policy.take().items():
                 if increase:

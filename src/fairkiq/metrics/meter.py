@@ -8,10 +8,12 @@ import time
 import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
+from fairkiq.client.deferral import deferring
 from fairkiq.core.errors import Discard, UnknownJob
 from fairkiq.core.job import Job
 from fairkiq.core.running import stopping
@@ -79,10 +81,14 @@ class Meter:
         self._failing: set[int] = set()
 
     def measure_enqueue(self, job: Job) -> Generator[None, Any, None]:
+        if self._ticker is None:
+            self.start()
         if (yield).enqueued:
-            self._enqueues.append((job.name, job.queue, None, self.tag(job) if self.tag else ()))
-            if self._ticker is None:
-                self.start()
+            series = (job.name, job.queue, None, self.tag(job) if self.tag else ())
+            if (deferral := deferring.get()) and job.jid in deferral.waiting:
+                deferral.waiting[job.jid] = partial(self._enqueues.append, series)
+            else:
+                self._enqueues.append(series)
 
     def measure_run(self, job: Job) -> Iterator[None]:
         wait = job.enqueued_at and time.time() - job.enqueued_at
@@ -97,7 +103,6 @@ class Meter:
             self._runs.append((series, time.perf_counter() - started, wait))
 
     def count_false_start(self, job: Job, error: BaseException) -> None:
-        """For a run that failed before it reached the middleware."""
         if self.exporters:
             name = "unknown" if isinstance(error, UnknownJob) else job.name  # it could be anything
             series = (name, job.queue, type(error).__name__, self.tag(job) if self.tag else ())

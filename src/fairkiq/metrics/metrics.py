@@ -33,6 +33,7 @@ class Metrics:
         self.meter = Meter()
         self._on: set[str] = set()
         self._worker_layers: list[Layer] = []
+        self._on_false_start = [self.meter.count_false_start]
         self._attached: list[Layer] = []
         self._serving: list[Collection[str]] = []
         self._warned_of_tags = self._warned_of_datadog = False
@@ -107,6 +108,7 @@ class Metrics:
         tracing = Tracing(self, tracer_provider, checks.flag("same_trace", same_trace))
         self._app.client_middleware.prepend(tracing.trace_enqueue)
         self._worker_layers.append(tracing.trace_run)
+        self._on_false_start.append(tracing.trace_false_start)
         self._on.add("opentelemetry")
 
     def sentry(self, *, arguments: bool = False) -> None:
@@ -170,6 +172,15 @@ class Metrics:
         self._attached = [as_async(one) if has_async_layers else one for one in self._worker_layers]
         for layer in reversed(self._attached):
             chain.prepend(layer)
+
+    def note_false_start(self, job: Job, error: BaseException) -> None:
+        """For a run that failed before it reached the middleware."""
+        for note in self._on_false_start:
+            note(job, error)
+
+    @property
+    def is_serving(self) -> bool:
+        return bool(self._serving)
 
     @contextmanager
     def serving(self, queues: Collection[str]) -> Iterator[None]:

@@ -1,9 +1,11 @@
 """Totals and queue loads, as Prometheus reads them."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import prometheus_client
@@ -12,14 +14,19 @@ from prometheus_client.registry import Collector
 
 from fairkiq.core.errors import StoreError
 from fairkiq.core.stats import QueueLoad
-from fairkiq.metrics.meter import Series
-from fairkiq.metrics.metrics import Metrics
+from fairkiq.metrics.meter import Exporter, Readings, Series
+from fairkiq.metrics.metrics import Metrics, PolicyNews
 from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
 
 log = logging.getLogger("fairkiq")
 
 PATIENCE = 3.0  # Prometheus gives a scrape 10 s
 BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
+Kind = tuple[str, str, str]
+ENQUEUED = ("fairkiq_jobs_enqueued", "Jobs that were stored.", "counter")
+RUNS = ("fairkiq_jobs", "Attempts that have ended.", "counter")
+LENGTHS = ("fairkiq_job_duration_seconds", "How long attempts ran.", "histogram")
+WAITS = ("fairkiq_job_wait_seconds", "How long they had waited.", "histogram")
 GAUGES = {
     "backlog": ("backlog", "Jobs that wait for a worker. Paused, held and future ones do not."),
     "latency": ("latency_seconds", "How long the oldest job of the backlog has waited."),
@@ -38,6 +45,9 @@ class Scrape(Collector):
     ) -> None:
         self._loads = loads
         self._prepare = prepare
+        self.reset()
+
+    def reset(self) -> None:
         self._totals = Totals()
         self._lock = threading.Lock()
         self._asking: Future[Mapping[str, QueueLoad]] | None = None
@@ -57,20 +67,16 @@ class Scrape(Collector):
 
     def _of_jobs(self) -> Iterator[Metric]:
         totals = self._totals
-        enqueued = Metric("fairkiq_jobs_enqueued", "Jobs that were stored.", "counter")
+        enqueued, runs = Metric(*ENQUEUED), Metric(*RUNS)
         for series, count in totals.enqueues.items():
             enqueued.add_sample(f"{enqueued.name}_total", _labels(series), count)
-        runs = Metric("fairkiq_jobs", "Attempts that have ended.", "counter")
         for series, count in totals.runs.items():
-            outcome = (
-                {"status": "error", "error": series.error} if series.error else {"status": "ok"}
-            )
-            runs.add_sample(f"{runs.name}_total", _labels(series) | outcome, count)
+            runs.add_sample(f"{runs.name}_total", _labels(series) | _outcome(series), count)
         yield from (enqueued, runs)
-        yield _histograms("fairkiq_job_duration_seconds", "How long attempts ran.", totals.lengths)
-        yield _histograms("fairkiq_job_wait_seconds", "How long they had waited.", totals.waits)
+        yield _histograms(LENGTHS, totals.lengths)
+        yield _histograms(WAITS, totals.waits)
         for name, count in totals.policy.items():
-            counter = Metric(f"fairkiq_policy_{name}", "A tenant policy counter.", "counter")
+            counter = Metric(*_policy_counter(name))
             counter.add_sample(f"{counter.name}_total", {}, count)
             yield counter
 
@@ -101,18 +107,60 @@ class Scrape(Collector):
             yield gauge
 
 
-def register(metrics: Metrics, registry: Any) -> Summing:
+class SharedFiles:
+    """For the client's multiprocess mode, in which it reads only metrics of its own kinds."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._policy = PolicyNews(metrics)
+        self._kinds: dict[tuple[str, ...], Any] = {}
+
+    def export(self, readings: Readings) -> None:
+        for series, count in readings.enqueues.items():
+            self._metric(ENQUEUED, _labels(series)).inc(count)
+        for series, runs in readings.runs.items():
+            self._metric(RUNS, _labels(series) | _outcome(series)).inc(len(runs.lengths))
+            for kind, times in ((LENGTHS, runs.lengths), (WAITS, runs.waits)):
+                observe = self._metric(kind, _labels(series)).observe
+                for seconds in times:
+                    observe(seconds)
+        for name, count in self._policy.take().items():
+            self._metric(_policy_counter(name), {}).inc(count)
+
+    def close(self) -> None:
+        pass
+
+    def _metric(self, kind: Kind, labels: dict[str, str]) -> Any:
+        name, meaning, shape = kind
+        if (key := (name, *labels)) not in self._kinds:
+            make: Any = partial(prometheus_client.Histogram, buckets=BUCKETS)
+            make = prometheus_client.Counter if shape == "counter" else make
+            self._kinds[key] = make(name, meaning, list(labels), registry=None)
+        return self._kinds[key].labels(**labels) if labels else self._kinds[key]
+
+
+def register(metrics: Metrics, registry: Any) -> Exporter:
+    if os.environ.get("PROMETHEUS_MULTIPROC_DIR") and registry is None:
+        return SharedFiles(metrics)
     scrape = Scrape(metrics.loads, prepare=metrics.meter.flush)
     (registry or prometheus_client.REGISTRY).register(scrape)
+    os.register_at_fork(after_in_child=scrape.reset)  # its parent reports what came before
     return Summing(metrics, scrape.add)
+
+
+def _policy_counter(name: str) -> Kind:
+    return f"fairkiq_policy_{name}", "A tenant policy counter.", "counter"
+
+
+def _outcome(series: Series) -> dict[str, str]:
+    return {"status": "error", "error": series.error} if series.error else {"status": "ok"}
 
 
 def _labels(series: Series) -> dict[str, str]:
     return {"name": series.name, "queue": series.queue, **dict(series.tags)}  # `job` is taken
 
 
-def _histograms(name: str, meaning: str, histograms: Mapping[Series, Histogram]) -> Metric:
-    metric = Metric(name, meaning, "histogram")
+def _histograms(kind: Kind, histograms: Mapping[Series, Histogram]) -> Metric:
+    metric, name = Metric(*kind), kind[0]
     for series, histogram in histograms.items():
         labels = _labels(series)
         for bound, count in zip(BOUNDS, histogram.at_most, strict=True):

@@ -28,7 +28,8 @@ def install(app: "App", arguments: bool) -> Layer:
     def describe(event: Any, hint: Any) -> Any:
         job = current_job()
         is_ours = job.app is app if job else event.get("logger") == "fairkiq"
-        if is_ours and not arguments:
+        # A thread or a task that a job has started has its arguments, but no current job.
+        if (is_ours or app.metrics.is_serving) and not arguments:
             _drop_arguments(event)
         if job is None or not is_ours:
             return event

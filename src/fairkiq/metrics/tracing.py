@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from opentelemetry import context, propagate, trace
@@ -55,6 +56,10 @@ class Tracing:
         finally:
             context.detach(token)
             span.end()
+
+    def trace_false_start(self, job: Job, error: BaseException) -> None:
+        with suppress(Exception), contextmanager(self.trace_run)(job):  # a run must never raise
+            _record(trace.get_current_span(), error)
 
     def _attributes(self, job: Job, operation: str) -> dict[str, Any]:
         tenant = {"fairkiq.tenant": job.tenant} if self._metrics.tenant_tag and job.tenant else {}

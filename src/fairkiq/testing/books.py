@@ -59,6 +59,8 @@ class Books:
         ties = ties_in(parcel.payload)
         if state == "running" and ties.until != "done":
             self._unlock(ties)
+        elif state == "held" and ties.until == "start":
+            self._locks.setdefault(ties.lock, ties.jid)
         self.amend(ties.jid, state=state)
 
     def amend(self, jid: str, **changes: object) -> None:

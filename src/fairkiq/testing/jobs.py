@@ -1,5 +1,6 @@
 """The recorded jobs: look at them, assert on them, and run them."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, overload
 
@@ -72,8 +73,12 @@ class Jobs:
         return Jobs(self._recorder, test)
 
     def clear(self) -> None:
-        for entry in self._entries(*ANY_STATE):
-            self._recorder.delete(entry)
+        doomed = self._entries(*ANY_STATE)
+        others = set(self._recorder.entries()).difference(doomed)
+        while doomed:  # and the callbacks of their batches, which that sets off
+            for entry in doomed:
+                self._recorder.delete(entry)
+            doomed = [entry for entry in self._recorder.entries() if entry not in others]
 
     def assert_enqueued(self, wanted: Which | Call, *, times: int | None = None) -> Job | None:
         """Pass a job, or `job.bind(...)` to check its arguments and what `using` gave it.
@@ -85,7 +90,10 @@ class Jobs:
             checks.refuse("times", times, "a whole number")
         named = self.where(wanted.spec.name if isinstance(wanted, Call) else wanted)
         expectation = matching.Expectation(wanted)
-        found = [job for job in named._everything() if expectation.fits(job)]
+        entries = [
+            one for one in named._entries(*ANY_STATE) if expectation.expires_like(one.parcel)
+        ]
+        found = list(filter(expectation.fits, self._jobs(entries)))
         if not found if times is None else len(found) != times:
             expected = "at least once" if times is None else f"{times} time{'s' * (times != 1)}"
             raise AssertionError(
@@ -127,7 +135,10 @@ class Jobs:
         """The run that failed, or else the count."""
         count = 0
         while entries := self._next_due():
+            self._recorder.top_priority = -math.inf
             for entry in entries:
+                if self._recorder.top_priority > entry.parcel.lane.priority:
+                    break
                 if entry.parents >= MAX_GENERATIONS:
                     raise AssertionError(
                         f"Jobs still enqueue jobs after {MAX_GENERATIONS:,} generations, down to "

@@ -92,9 +92,11 @@ class Live:
         async def note(job: Job, error: BaseException) -> None:
             self.errors.append((job, error))
 
+        namespace = self._app.store.namespace  # which other processes add to the URL
+        query = f"?namespace={namespace}" if namespace else ""
         with (
             tempfile.TemporaryDirectory(prefix="fairkiq-", ignore_cleanup_errors=True) as folder,
-            closing(RedisBackend(f"embedded://{folder}")) as backend,
+            closing(RedisBackend(f"embedded://{folder}{query}")) as backend,
             standing_in(self._app, backend),
         ):
             self.url, self._controls = backend.url, backend.controls

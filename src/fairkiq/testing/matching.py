@@ -1,5 +1,6 @@
 """Whether a recorded job is the one that a test expects, and how to show both."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ from msgspec import structs
 from fairkiq.client.call import Call
 from fairkiq.core.job import Job
 from fairkiq.core.options import Overrides
+from fairkiq.core.outcome import Parcel
 from fairkiq.core.text import printable
+from fairkiq.core.wire import Fields
 from fairkiq.definition import Enqueuer
 
 OPTIONS = ("priority", "delay", "at", "queue", "tenant", "retry", "custom")
+EXPIRY = ("expires", "expires_at")
 MAX_LISTED = 30
 MAX_VALUE = 500
 
@@ -31,6 +35,7 @@ class Expectation:
         self._options = {
             name: value for name, value in given.items() if value is not None and name in OPTIONS
         }
+        self._expiry = {name: given[name] for name in EXPIRY if given[name]}
 
     def fits(self, job: Job) -> bool:
         for name, value in self._options.items():
@@ -45,9 +50,21 @@ class Expectation:
         form = call.spec.signature.beyond_defaults
         return form(job.args, job.kwargs) == form(wanted.args, wanted.kwargs)
 
+    def expires_like(self, parcel: Parcel) -> bool:
+        if not self._expiry:
+            return True
+        fields = Fields(parcel.payload)
+        ours = fields.get("fairkiq") or {}
+        found = {name: ours.get(name, math.inf) for name in EXPIRY}
+        if "expires" not in ours:  # it was turned into a time, by another reading of the clock
+            due = max(fields.get("created_at") + (parcel.delay or 0), parcel.at or 0)
+            found["expires"] = found["expires_at"] - due
+        return all(abs(found[name] - value) < 1 for name, value in self._expiry.items())
+
     def __str__(self) -> str:
         what = _as_a_call(self._call[1]) if self._call else self._name
-        return f"{what} with {_pairs(self._options)}" if self._options else what
+        options = self._options | self._expiry
+        return f"{what} with {_pairs(options)}" if options else what
 
 
 def listing(jobs: Sequence[Job]) -> str:

@@ -1,5 +1,6 @@
 """A backend that keeps what is pushed in a list."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -43,10 +44,12 @@ class Recorder:
     def __init__(self, app: "App", at_once: bool) -> None:
         self.app = app
         self.loop = LoopThread()
-        self.runner = Runner(app, self._note, self.require)
+        self.runner = Runner(app, self._note, self.require, self._vet_worker)
         self.producer = self.policy_feed = self
         self.clock = 0.0
         """It jumps to the due time of each job that runs."""
+        self.top_priority = -math.inf
+        """Of the jobs that have come since someone reset it."""
         self._at_once = at_once
         self._books = Books(lambda parcel: self._record([parcel]), self._withdraw)
         self._entries: dict[Entry, None] = {}  # a set that keeps its order
@@ -126,12 +129,25 @@ class Recorder:
     # As a store.
 
     def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+        self.vet_jobs(parcels)
+        return self._record(parcels)
+
+    def vet_jobs(self, parcels: Sequence[Parcel]) -> None:
         if self._on_faktory:
             from fairkiq.backends.faktory.translation import to_faktory
 
             for parcel in parcels:
                 to_faktory(parcel, self.app.wire.tenant_key)
-        return self._record(parcels)
+            if self.app.store.namespace:
+                self.require("namespace")
+
+    def _vet_worker(self) -> None:
+        if self._on_faktory:
+            from fairkiq.backends.faktory.features import check_jobs
+
+            check_jobs(self.app.registry.jobs.values())
+            if self.app.declared.schedules:
+                self.require("cron")
 
     async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         return self.push(parcels)
@@ -145,6 +161,7 @@ class Recorder:
                     continue
                 delay = parcel.delay or max(0.0, (parcel.at or 0) - time.time())
                 self._entries[entry := Entry(parcel, self.clock + delay, generation.get())] = None
+                self.top_priority = max(self.top_priority, parcel.lane.priority)
                 if self._at_once and not parcel.remote:
                     new.append(entry)
         if new:

@@ -45,11 +45,16 @@ class Runner:
     """It is the host of its runs, in the place of a worker."""
 
     def __init__(
-        self, app: "App", note: Callable[[Outcome], None], require: Callable[[str], None]
+        self,
+        app: "App",
+        note: Callable[[Outcome], None],
+        require: Callable[[str], None],
+        vet: Callable[[], None],
     ) -> None:
         self._app = app
         self._configured = False
         self._require = require
+        self._vet = vet
         self._note = note
 
     def job_of(self, parcel: Parcel) -> Job:
@@ -63,6 +68,7 @@ class Runner:
     async def run(self, parcel: Parcel, parents: int, in_thread: InThread) -> Ran:
         if not self._configured:
             await in_thread(self._app.assume, "worker")
+            self._vet()
             self._configured = True
         self._app.metrics.attach()
         if (queue := parcel.lane.queue) not in self._app.registry.queues:

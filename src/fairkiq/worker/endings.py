@@ -4,6 +4,7 @@ import logging
 
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.outcome import Outcome
+from fairkiq.core.retry import deadline_of
 from fairkiq.core.status import Report
 from fairkiq.core.text import message_of
 from fairkiq.core.ties import is_tracked
@@ -16,11 +17,13 @@ log = logging.getLogger("fairkiq")
 def success(run: Run) -> Outcome:
     if not (run.spec and is_tracked(run.envelope.ours.ties)):
         return Outcome(run.claim)
+    if run.result is None:  # as when middleware has skipped it, whatever its annotation
+        return Outcome(run.claim)
     try:
         result = run.spec.signature.result.dump(run.result, run.job.app.wire.max_size)
-        report = Report(run.spec.name, result)
+        report = Report(run.envelope.name, result)  # a name that the caller's code has too
     except Exception as error:  # its work is done, so this is no reason to do it again
-        log.error("Job %s is done, but its result is lost. %s", run.job.jid, error)
+        log.exception("Job %s is done, but its result is lost.", run.job.jid)
         report = Report(error_class=ArgumentError.__name__, error_message=message_of(error))
     return Outcome(run.claim, report=encode(report))
 
@@ -28,9 +31,7 @@ def success(run: Run) -> Outcome:
 def expiry(run: Run) -> Outcome | None:
     """A job that has saved a checkpoint, or was cut off, is under way and does not expire."""
     ours, job = run.envelope.ours, run.job
-    deadline = ours.expires_at
-    if deadline is None and (allowed := ours.expires or run.options.expires) and job.enqueued_at:
-        deadline = job.enqueued_at + allowed
+    deadline = deadline_of(run.envelope, run.options)
     under_way = ours.cursor is not None or ours.cut_off or ours.crashes or ours.overran
     if deadline is None or under_way or job.app.store.backend().now() <= deadline:
         return None

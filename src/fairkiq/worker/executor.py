@@ -123,12 +123,13 @@ class Executor:
             run.started = True
             function = spec.target
             if spec.is_class:
-                job.instance = function()
+                make = self._timeouts.timed(run, function) if run.options.timeout else function
+                job.instance = make()
                 function = job.instance.perform
             return self._timeouts.around(run, function) if run.options.timeout else function
         except BaseException as error:
             run.fail(error)
-            self._app.metrics.meter.count_false_start(job, error)
+            self._app.metrics.note_false_start(job, error)
             return None
 
     def _call_in_scopes(self, run: Run, function: Callable[..., Any]) -> None:

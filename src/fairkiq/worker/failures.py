@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("fairkiq")
 
 
-async def follow_up(app: "App", in_thread: InThread, run: Run, error: BaseException) -> Outcome:
+async def follow_up(
+    app: "App", in_thread: InThread, run: Run, error: BaseException, can_die: bool = True
+) -> Outcome:
     """Call it in the context of the raise. Hooks come before the store hears, so none is lost."""
     outcome = judge(
         run.claim,
@@ -32,7 +34,7 @@ async def follow_up(app: "App", in_thread: InThread, run: Run, error: BaseExcept
     )
     _log(run, error, outcome)
     events: list[Event] = [] if isinstance(error, Retry | Discard) else ["error"]
-    if outcome.failed and outcome.move != "retry":
+    if can_die and outcome.failed and outcome.move != "retry":
         events.append("death")
     for event in events:
         for hook in app.hooks[event]:

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any, Protocol
 
+from fairkiq.client.batch import entered
 from fairkiq.core.errors import ConfigError, Interrupted, JobTimeout
 from fairkiq.core.job import Job
 from fairkiq.core.middleware import Passage
@@ -76,6 +77,11 @@ class Run(Passage):
             f"{self.job.name} ran past its timeout of {self.options.timeout or 0:g} s."
         )
 
+    async def outwait_threads(self) -> None:
+        """A cancel does not end them, and nothing must overlap them."""
+        calls = list(self.offloaded)
+        await asyncio.gather(*map(asyncio.wrap_future, calls), return_exceptions=True)
+
     def report_progress(self, progress: Progress) -> None:
         if is_tracked(self.envelope.ours.ties):
             self.host.note(Outcome(self.claim, "progress", report=encode(progress)))
@@ -96,6 +102,12 @@ class Run(Passage):
 
     def _save(self, cursor: Any) -> Future[None]:
         """It goes into the payload, which takes it along through any crash, retry or deploy."""
+        if any(batch.is_new for batch in entered.get()):
+            raise ConfigError(
+                "A job cannot resume inside the block that opens a batch: it would open another, "
+                "which lacks the earlier members. Enqueue this job as a member of the batch, and "
+                "add to it `with fairkiq.current_batch():`."
+            )
         ours: dict[str, Any] = {"cursor": _CURSOR.dump(cursor, self.job.app.wire.max_size)}
         if self.envelope.ours.crashes and cursor != self.cursor:
             ours |= {"crashes": 0, "crashes_alone": 0}  # it gets further, so it is no suspect

@@ -20,10 +20,13 @@ log = logging.getLogger("fairkiq")
 POLL = 0.5
 DECLARE_EVERY = 10.0  # so the store follows the newest code, and gets over losing its data
 FORGET_AFTER = 600.0  # until then, a rollback finds a schedule as it was
+PATIENCE = 1.0  # for one schedule, before the next goes ahead beside it
+MAX_SLOW = 20
+STAND_BACK = 30.0  # for a worker that has the job, and so knows its options
 
 
 class Scheduler:
-    """Its work is done on a thread, since it runs client middleware and the policy."""
+    """Its work is done on threads, since it runs client middleware and the policy."""
 
     def __init__(self, app: "App", store: Schedules, in_thread: InThread) -> None:
         self._app = app
@@ -31,60 +34,76 @@ class Scheduler:
         self._mine = app.declared.schedules
         self._store = store
         self._in_thread = in_thread
-        self._started = monotonic()
         self._declare_at = 0.0
         self._failing: set[str] = set()
+        self._strange: set[str] = set()
+        """Schedules whose job this code does not have."""
+        self._firing: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(await self._in_thread(self._look))
+        async with asyncio.TaskGroup() as group:
+            while True:
+                due = await self._in_thread(self._look)
+                for name, tick, entry in due.schedules if due else ():
+                    if name not in self._firing:
+                        task = group.create_task(self._fire_aside(name, tick, entry, due))
+                        await self._give_time(name, task)
+                if not (due and due.schedules):
+                    await asyncio.sleep(min(POLL, due.next_tick - due.now) if due else POLL)
 
-    def _look(self) -> float:
-        """Returns how long to wait before the next."""
+    async def _give_time(self, name: str, task: asyncio.Task[None]) -> None:
+        """A policy that hangs for one tenant must not stop every schedule."""
+        self._firing[name] = task
+        await asyncio.wait([task], timeout=PATIENCE)
+        if not task.done():
+            log.warning("The schedule %r is slow to enqueue its job. The others go on.", name)
+        if len(self._firing) >= MAX_SLOW:
+            await asyncio.wait(self._firing.values(), return_when=asyncio.FIRST_COMPLETED)
+
+    def _look(self) -> DueSchedules | None:
         try:
             if monotonic() >= self._declare_at:
-                self._declare()
-            due = self._store.due(self._name, self._mine)
-            for name, tick, entry in due.schedules:
-                self._try_to_fire(name, tick, entry, due)
+                entries = {name: (mine.entry(), mine.timing) for name, mine in self._mine.items()}
+                self._store.declare(self._name, entries, not self._declare_at, FORGET_AFTER)
+                self._declare_at = monotonic() + DECLARE_EVERY
+            due = self._store.due(self._name, self._mine, dict.fromkeys(self._strange, STAND_BACK))
         except StoreError as error:
             if not isinstance(error, StoreUnavailable) and "" not in self._failing:
                 log.error("Cron schedules cannot be read: %s", error)
             self._failing.add("")
-            return POLL  # the exchange reports an outage
+            return None  # the exchange reports an outage
         self._failing.discard("")
-        return 0.0 if due.schedules else min(POLL, due.next_tick - due.now)
+        return due
 
-    def _declare(self) -> None:
-        # A worker that has just started cannot know that no other will declare a schedule.
-        settled = monotonic() - self._started >= FORGET_AFTER
-        if self._mine or settled:
-            entries = {name: (mine.entry(), mine.timing) for name, mine in self._mine.items()}
-            starting = not self._declare_at
-            self._store.declare(self._name, entries, starting, FORGET_AFTER if settled else None)
-        self._declare_at = monotonic() + DECLARE_EVERY
+    async def _fire_aside(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:
+        await self._in_thread(self._try_to_fire, name, tick, entry, due)
+        del self._firing[name]
 
     def _try_to_fire(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:
         try:
             self._fire(name, tick, entry, due)
             self._failing.discard(name)
-        except StoreUnavailable:
-            raise
-        except BaseException:
-            if name not in self._failing:
+        except BaseException as error:
+            if name not in self._failing and not isinstance(error, StoreUnavailable):
                 log.exception("The schedule %r cannot enqueue its job, and keeps trying.", name)
-            self._failing.add(name)
+                self._failing.add(name)
 
     def _fire(self, name: str, due_tick: float, entry: bytes, due: DueSchedules) -> None:
-        client = self._app.client
+        client, registry = self._app.client, self._app.registry
         timing, stored = read_entry(entry)
         mine = self._mine.get(name)
-        call = mine.call if mine else stored.call(client.packer, self._app.registry)
+        if mine or stored.remote or stored.job in registry.jobs:
+            self._strange.discard(name)
+        elif due.now < due_tick + STAND_BACK:
+            self._strange.add(name)
+            return
+        call = mine.call if mine else stored.call(client.packer, registry)
         ticks, next_tick = timing.plan(due_tick, due.now, due.watched_since)
         parcels = client.prepare(
             [structs.replace(call, tick=timing.moment(tick)) for tick in ticks]
         )
-        refusals = self._store.fire(self._name, name, due_tick, next_tick, parcels)
+        marks = self._app.declared.marks.get(name, ())
+        refusals = self._store.fire(self._name, name, marks, due_tick, next_tick, parcels)
         if refusals is not None and (lost := len(ticks) - len(parcels) + len(refusals)):
             why = refusals[0].reason if refusals else "stopped or denied"
             log.info("The schedule %r enqueued no job for %d ticks: %s.", name, lost, why)

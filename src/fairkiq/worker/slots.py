@@ -121,7 +121,7 @@ class Slots:
                 yield run
                 continue
             if is_tracked(ours.ties):
-                self._cancellable[claim.token] = run
+                self._cancellable[claim.token], run.offloaded = run, set()
             if claim.token in self._switchboard.cancelled:
                 self._settle(Outcome(claim, "return"))  # the store ends it
             elif expiry := endings.expiry(run):
@@ -184,9 +184,15 @@ class Slots:
     async def _run_as_task(self, run: Run) -> None:
         began = time.perf_counter()
         await self._executor.arun(run, self._threads.call)
+        if run.error is not None and self._is_cancelled(run):
+            await run.outwait_threads()
         run.length = time.perf_counter() - began
         if self._tasks.pop(run.claim.token, None):
             self._ran(run)
+
+    def _is_cancelled(self, run: Run) -> bool:
+        token = run.claim.token
+        return token in self._switchboard.cancelled and token in self._cancellable
 
     def _ran(self, run: Run) -> None:
         job = run.job
@@ -205,7 +211,8 @@ class Slots:
 
     async def _follow_up(self, run: Run, error: BaseException) -> None:
         try:
-            outcome = await follow_up(self._app, self._threads.call, run, error)
+            can_die = not self._is_cancelled(run)
+            outcome = await follow_up(self._app, self._threads.call, run, error, can_die)
         except Exception:
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)

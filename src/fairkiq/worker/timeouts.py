@@ -24,7 +24,7 @@ ASYNC_GRACE = 3.0
 
 
 class WatchedExecutor(ThreadPoolExecutor):
-    """As a loop's default, it lets a timed run know of its `asyncio.to_thread` calls."""
+    """As a loop's default, it lets a timed or tracked run know of its `asyncio.to_thread` calls."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(function, *args, **kwargs)
@@ -41,10 +41,6 @@ class Timeouts:
         self._stuck: set[int] = set()
 
     def around(self, run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            with self._watch(run, GRACE):
-                return function(*args, **kwargs)
-
         async def async_timed(*args: Any, **kwargs: Any) -> Any:
             run.offloaded = set()
             with self._watch(run, ASYNC_GRACE):
@@ -54,12 +50,17 @@ class Timeouts:
                 except TimeoutError as error:
                     if not limit.expired():
                         raise
-                    # Its threads cannot be cancelled, and a retry must not overlap them.
-                    if threads := [asyncio.wrap_future(call) for call in list(run.offloaded)]:
-                        await asyncio.gather(*threads, return_exceptions=True)
+                    await run.outwait_threads()
                     raise run.timeout_error() from error.__cause__  # which shows where it was
 
-        return async_timed if run.spec and run.spec.is_async else timed
+        return async_timed if run.spec and run.spec.is_async else self.timed(run, function)
+
+    def timed(self, run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._watch(run, GRACE):
+                return function(*args, **kwargs)
+
+        return call
 
     @contextmanager
     def _watch(self, run: Run, grace: float) -> Iterator[None]:

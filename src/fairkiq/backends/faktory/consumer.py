@@ -18,7 +18,7 @@ from fairkiq.backends.faktory.clock import INFO, Clock, Info
 from fairkiq.backends.faktory.connection import AsyncLink
 from fairkiq.backends.faktory.dialect import FETCH_WAITS, Refusal, Reply, line, read
 from fairkiq.backends.faktory.settling import Word
-from fairkiq.backends.faktory.translation import FaktoryJob, decode_job, to_payload
+from fairkiq.backends.faktory.translation import FaktoryJob, decode_job, mark_cut_off, to_payload
 from fairkiq.backends.faktory.turns import Turns
 from fairkiq.backends.identity import new_identity
 from fairkiq.backends.patience import Outage
@@ -79,6 +79,9 @@ class FaktoryConsumer:
         self._concluded, self._room = True, 0
         if unfinished := len(self._held) - len(self._arrived):
             log.warning("Putting back %d unfinished jobs.", unfinished)
+            for claim, job, _ in self._held.values():
+                if claim not in self._arrived:
+                    mark_cut_off(job)
         clock = asyncio.get_running_loop().time
         deadline = clock() + max(patience, LAST_FETCH)
         while True:
@@ -191,6 +194,8 @@ class FaktoryConsumer:
             log.error("A job cannot be read (%s). It waits for its reservation to expire.", error)
             return None
         self._width = min(self._width + 1, MAX_FETCHES)
+        if job.failure and job.failure.errtype == "ReservationExpired":
+            mark_cut_off(job)
         rider = job.rider()
         if rider and (burial := settling.verdict_on(job, rider)):
             self._unsaid.append(burial)

@@ -60,11 +60,15 @@ def check_job(name: str, options: Options, queue: str, priority: int = 0) -> Non
         check_queue(options.retry_queue)
 
 
-def check_worker(terms: Terms, jobs: Iterable[JobSpec]) -> None:
+def check_jobs(jobs: Iterable[JobSpec]) -> None:
     for job in jobs:
         check_job(job.name, job.options, job.queue)
         if job.options.timeout and not job.is_async:
             refuse("timeout on a def job", f"the job {job.name}")
+
+
+def check_worker(terms: Terms, jobs: Iterable[JobSpec]) -> None:
+    check_jobs(jobs)
     for queue in terms.queues:
         check_queue(queue)
     if terms.dead_max_jobs != DEAD_MAX_JOBS:

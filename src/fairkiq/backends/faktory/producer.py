@@ -43,3 +43,7 @@ class FaktoryProducer:
     async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         # The server takes far longer over a job than a thread does.
         return await asyncio.to_thread(self.push, parcels)
+
+    def vet_jobs(self, parcels: Sequence[Parcel]) -> None:
+        for parcel in parcels:
+            to_faktory(parcel, self._tenant_key)

@@ -14,12 +14,14 @@ from msgspec import Raw, Struct
 from fairkiq.backends.faktory import features
 from fairkiq.backends.faktory.clock import parse_time
 from fairkiq.core import checks
+from fairkiq.core.crashes import put_back
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.retry import DEFAULT_RETRIES
 from fairkiq.core.values import encode, encode_canonically
 
 RIDER = "fairkiq"
+CUT_OFF = "cut_off"
 MAX_EXACT = 2**53
 MAX_RETRIES = 2**31 - 1
 MIN_JID = 8
@@ -137,7 +139,15 @@ def to_payload(job: FaktoryJob, rider: dict[str, Raw] | None, tenant_key: str) -
     if failure := job.failure:
         payload["retry_count"] = failure.retry_count
         payload["failed_at"] = parse_time(failure.failed_at)
+    if rider and CUT_OFF in rider and bytes(rider.pop(CUT_OFF)) == encode(job.failures):
+        return put_back(encode(payload | rider), crashed=False, alone=False, overran=False)
     return encode(payload | rider if rider else payload)
+
+
+def mark_cut_off(job: FaktoryJob) -> None:
+    """So that it does not expire half done. Its next failure spends the mark."""
+    if b'"expires' in bytes((rider := job.rider() or {}).get("fairkiq", b"")):
+        job.carry({**rider, CUT_OFF: job.failures})
 
 
 def _our_retry(theirs: int) -> int | bool:

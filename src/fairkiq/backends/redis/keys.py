@@ -59,7 +59,9 @@ class Keys:
     ticks: str = "fairkiq:ticks:"
     declared: str = "fairkiq:declared:"
     watched: str = "fairkiq:watched:"
+    attended: str = "fairkiq:attended:"
     firing: str = "fairkiq:firing:"
+    fired: str = "fairkiq:fired:"
 
     # History
     minute: str = "fairkiq:minute:"

@@ -54,6 +54,9 @@ class RedisProducer:
             await anext(combiner.lifetime)
         return await combiner.push(parcels)
 
+    def vet_jobs(self, parcels: Sequence[Parcel]) -> None:
+        pass
+
     def close(self) -> None:
         self._combiners = {}
 

@@ -23,7 +23,7 @@ class RedisSchedules:
         app: str,
         schedules: Mapping[str, tuple[bytes, Timing]],
         starting: bool,
-        forget_after: float | None,
+        forget_after: float,
     ) -> None:
         now = self._now()
         request = self._scripts.cron_declare.request(
@@ -31,7 +31,7 @@ class RedisSchedules:
             app=escape(app),
             starting=starting,
             schedules=[(name, timing.next_after(now)) for name, (_, timing) in schedules.items()],
-            **({} if forget_after is None else {"forget_after": forget_after}),
+            forget_after=forget_after,
         )
         self._run(request)
 
@@ -68,15 +68,23 @@ class RedisSchedules:
             if entry
         ]
 
-    def due(self, app: str, mine: Collection[str]) -> DueSchedules:
-        request = self._scripts.cron_due.request(app=escape(app), mine=list(mine))
+    def due(self, app: str, mine: Collection[str], grace: Mapping[str, float]) -> DueSchedules:
+        request = self._scripts.cron_due.request(app=escape(app), mine=list(mine), grace=grace)
         now, since, upcoming, due = self._run(request)
         schedules = [(name.decode(), float(tick), entry) for name, tick, entry in due]
         return DueSchedules(float(now), float(since), float(upcoming or "inf"), schedules)
 
     def fire(
-        self, app: str, name: str, tick: float, next_tick: float, parcels: Sequence[Parcel]
+        self,
+        app: str,
+        name: str,
+        marks: Sequence[str],
+        tick: float,
+        next_tick: float,
+        parcels: Sequence[Parcel],
     ) -> list[Refusal] | None:
         request = {"app": escape(app), "name": name, "tick": tick, "next_tick": next_tick}
-        reply = self._run(self._scripts.cron_fire(encode(request), *groups_of(parcels)))
+        reply = self._run(
+            self._scripts.cron_fire(encode(request | {"marks": marks}), *groups_of(parcels))
+        )
         return None if reply is None else refusals_in(reply, parcels)

@@ -3,19 +3,21 @@
 import inspect
 import os
 import socket
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from asgiref.sync import sync_to_async
+from django.core.checks import Error
 from django.tasks import TaskContext, TaskResult, TaskResultStatus
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.base import TaskError
-from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued, task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
@@ -23,7 +25,8 @@ from msgspec import Struct
 
 from fairkiq.contrib.django.conf import configured_app
 from fairkiq.core.context import current_job
-from fairkiq.core.errors import Denied, Interrupted
+from fairkiq.core.errors import ConfigError, Denied, Interrupted
+from fairkiq.core.options import job_options
 from fairkiq.core.registry import QueueSpec, snake_case
 from fairkiq.core.status import Record
 from fairkiq.core.text import encodable
@@ -36,8 +39,10 @@ STATUSES = {
     "done": TaskResultStatus.SUCCESSFUL,
 }
 
-_tasks: dict[str, tuple[Any, Any]] = {}
-"""By module path: the task as it was defined, and its job. Backends are made for each thread."""
+_tasks: dict[str, tuple[Any, Any, Any]] = {}
+"""By module path: the task as it was defined, its job and its options.
+
+Backends are made for each thread."""
 
 
 class Request(Struct):
@@ -71,15 +76,39 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         """Django calls it as a task is defined, which is when a worker learns of it."""
         super().validate_task(task)
         if task.module_path in _tasks:
+            if _tasks[task.module_path][2] != self.options:
+                self._refuse_move(task)
             return
+        defined = getattr(sys.modules.get(task.func.__module__), task.name, None)
+        if getattr(defined, "backend", self.alias) != self.alias:
+            self._refuse_move(task)
         app = configured_app()
-        options = {**DEFAULTS, **self.options, "name": task.module_path}
-        _tasks[task.module_path] = (
-            task,
-            app.job(**options, queue=self._queue(task.queue_name))(self._job_of(task)),
+        declare = app.job(
+            **self._job_options(), name=task.module_path, queue=self._queue(task.queue_name)
         )
+        _tasks[task.module_path] = (task, declare(self._job_of(task)), self.options)
         for name in self.queues:
             app.registry.queues.setdefault(self._queue(name), QueueSpec())
+
+    def check(self, **details: Any) -> list[Any]:
+        try:
+            job_options({}, self._job_options())
+        except ConfigError as error:
+            return [Error(str(error), id="fairkiq.E001")]
+        return []
+
+    def _job_options(self) -> dict[str, Any]:
+        if taken := sorted(self.options.keys() & {"name", "queue"}):
+            raise ConfigError(
+                f"A task has its own {taken[0]}. Take it out of the backend's OPTIONS."
+            )
+        return {**DEFAULTS, **self.options}
+
+    def _refuse_move(self, task: Any) -> NoReturn:
+        raise InvalidTask(
+            f"A worker knows {task.module_path} only as it was defined, which was for another "
+            f"backend. Write @task(backend={self.alias!r})."
+        )
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         self.validate_task(task)

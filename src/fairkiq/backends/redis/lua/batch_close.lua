@@ -15,6 +15,7 @@ if request.closes and redis.call('HSETNX', key, 'closed', 1) == 1 then
   if request.parent and is_joinable(request.parent) then
     add_member(request.parent, request.batch)
     redis.call('HSET', key, 'parent', request.parent)
+    keep_batch(request.parent, redis.call('ZSCORE', KEY.batches, request.batch))
   end
   advance(request.batch)
 end

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Stores the schedules in a worker's code, and forgets those that no worker has declared lately.
 --
--- Request: app, schedules [{name, first tick}], starting, forget_after (seconds; may be absent).
+-- Request: app, schedules [{name, first tick}], starting, forget_after (seconds).
 -- Then their entries.
 --include schedules
 
@@ -15,8 +15,14 @@ for i, schedule in ipairs(request.schedules) do
     redis.call('ZADD', declared, now(), name)
   end
 end
-if request.forget_after then
-  for _, name in ipairs(redis.call('ZRANGE', declared, '-inf', now() - request.forget_after, 'BYSCORE', 'LIMIT', 0, 200)) do
+if redis.call('EXISTS', declared) == 0 then return 1 end
+
+-- Just after a time with no workers, those that have a schedule may be yet to start.
+local attended = KEY.attended .. request.app
+local since, long_ago = redis.call('GET', attended) or now(), now() - request.forget_after
+redis.call('SET', attended, since, 'EX', LIVE)
+if tonumber(since) <= long_ago then
+  for _, name in ipairs(redis.call('ZRANGE', declared, '-inf', long_ago, 'BYSCORE', 'LIMIT', 0, 200)) do
     remove_schedule(name)
   end
 end

@@ -2,7 +2,8 @@
 -- Hands out schedules that are due. Each is this worker's for a moment, which spares the others
 -- the work; it is cron_fire.lua that makes a tick happen once.
 --
--- Request: app, mine (the names that this worker declares; it leaves other declared ones alone).
+-- Request: app, mine (the names that this worker declares; it leaves other declared ones alone),
+--   grace {name: seconds for which it leaves that one to others}.
 -- Returns {now, since when some worker has kept looking, the next tick, {{name, tick, entry}...}}.
 --include schedules
 
@@ -11,16 +12,20 @@ local watched = KEY.watched .. request.app
 local since = redis.call('GET', watched) or string.format('%.6f', now())
 redis.call('SET', watched, since, 'PX', WATCH_MS)
 
-local mine, due = {}, {}
-local overdue = redis.call('ZRANGE', ticks, '-inf', now(), 'BYSCORE', 'LIMIT', 0, LOOK_AT, 'WITHSCORES')
-for _, name in ipairs(overdue[1] and request.mine or {}) do mine[name] = true end
-for i = 1, #overdue, 2 do
-  local name = overdue[i]
-  if (mine[name] or not redis.call('ZSCORE', declared, name))
-    and redis.call('SET', KEY.firing .. request.app .. '|' .. name, 1, 'NX', 'PX', TURN_MS) then
-    due[#due + 1] = {name, overdue[i + 1], redis.call('HGET', entries, name)}
-    if #due == PAGE then break end
+local mine, due, skip = {}, {}, 0
+repeat -- past those that nobody declares any more, which stay overdue until they are forgotten
+  local names = redis.call('ZRANGE', ticks, '-inf', now(), 'BYSCORE', 'LIMIT', skip, LOOK_AT)
+  for _, name in ipairs(skip == 0 and names[1] and request.mine or {}) do mine[name] = true end
+  for i, in_code in ipairs(call_many('ZMSCORE', declared, names)) do
+    local name = names[i]
+    local tick = (mine[name] or not in_code) and redis.call('ZSCORE', ticks, name)
+    if tick and tick + (request.grace[name] or 0) <= now()
+      and redis.call('SET', KEY.firing .. request.app .. '|' .. name, 1, 'NX', 'PX', TURN_MS) then
+      due[#due + 1] = {name, tick, redis.call('HGET', entries, name)}
+      if #due == PAGE then break end
+    end
   end
-end
+  skip = skip + LOOK_AT
+until #due == PAGE or #names < LOOK_AT
 local upcoming = redis.call('ZRANGE', ticks, string.format('(%.6f', now()), '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
 return {string.format('%.6f', now()), since, upcoming[2] or false, due}

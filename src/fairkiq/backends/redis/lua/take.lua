@@ -50,10 +50,14 @@ end
 
 if request.destinations and kind == 'held' then
   invalidate((parse_group(name))) -- or a worker that caches the denial would hold them again
-elseif not request.destinations and key ~= KEY.dead then
+elseif not request.destinations then
   for _, entry in ipairs(entries) do
     local ties = ties_of(entry, kind == 'held' and held_payload_at(entry) or 1)
-    if ties then finish(ties, 'cancelled') end
+    if ties and key ~= KEY.dead then
+      finish(ties, 'cancelled')
+    elseif ties and ties.batch then -- which has waited for it to be revived
+      member_ran(ties.batch, ties.jid, nil, 'cancelled')
+    end
   end
 end
 return #present

@@ -6,7 +6,11 @@ local function dispatch(payloads, destinations, dead_limits)
   local first, dead = 1, 0
   for i = 1, #payloads do
     local ties = ties_of(payloads[i])
-    if ties and ties.record then locate(ties, 'waiting', destinations[i]) end
+    if ties and ties.record then
+      locate(ties, 'waiting', destinations[i])
+      local tenant = parse_lane(destinations[i]) -- a revived job may have outlived its record
+      if tenant then redis.call('HSETNX', ties.record, 'tenant', tenant) end
+    end
     if destinations[i] == '' then
       bury(payloads[i], dead_limits)
       if ties then finish(ties, 'failed') end

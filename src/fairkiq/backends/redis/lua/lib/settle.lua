@@ -65,6 +65,7 @@ local function move_jobs(request, ran)
         local state, place
         if to == 'retry' then state, place = retry(move, ties) end
         if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
+        if to == 'hold' and ties and ties.hold == 'start' then relock(ties) end
         if not state then returned[#returned + 1] = {lane, move.payload} end
         if tracked then locate(ties, state or 'waiting', place or lane, move.delay) end
       end

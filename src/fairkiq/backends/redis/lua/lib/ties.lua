@@ -5,8 +5,8 @@
 local TIES = '^{"fairkiq":{"ties":"([%w%%_.~-]+) (%x*) (%l*) (%d+) (%x*) (%d+)"'
 
 -- Lua makes a script's functions anew in each call, so these wait for the first tied job.
-local unlock, renew_lock, locate, finish, member_ran, admit_tied, is_job, score_of
-local members, is_joinable, add_member, advance, forget_idle_batches
+local unlock, relock, renew_lock, locate, finish, member_ran, admit_tied, is_job, score_of
+local members, is_joinable, add_member, keep_batch, advance, forget_idle_batches
 local ties_of
 
 local function load_ties()

@@ -18,7 +18,11 @@ function is_joinable(batch)
   return state[1] and not state[2]
 end
 
-local function keep_batch(batch, due) redis.call('ZADD', KEY.batches, 'XX', 'GT', due, batch) end
+function keep_batch(batch, due)
+  while batch and redis.call('ZADD', KEY.batches, 'XX', 'GT', 'CH', due, batch) == 1 do
+    batch = redis.call('HGET', KEY.batch .. batch, 'parent')
+  end
+end
 
 function add_member(batch, member)
   redis.call('HINCRBY', KEY.batch .. batch, 'total', redis.call('SADD', members(batch, 'unrun'), member))

@@ -14,6 +14,11 @@ function unlock(ties)
   if read_lock(ties) == ties.jid then redis.call('DEL', ties.lock) end
 end
 
+-- For a job that gave it up at its claim, and has not started after all.
+function relock(ties)
+  if not read_lock(ties) then lock(ties, now()) end
+end
+
 function renew_lock(ties, delay)
   if read_lock(ties) == ties.jid then
     redis.call('PEXPIRE', ties.lock, milliseconds(delay, ties.lock_ms), 'GT')
