@@ -226,7 +226,7 @@ def test_a_fork_during_the_clients_import_leaves_the_child_its_metrics(fleet, ag
         import os, sys
         from support import jobs
         jobs.quick.enqueue()
-        while "datadog" not in sys.modules:
+        while "datadog.dogstatsd.base" not in sys.modules:
             pass
         if child := os.fork():
             os.waitpid(child, 0)
