@@ -14,9 +14,10 @@ from fairkiq.admin.doctor import Finding, examine
 from fairkiq.admin.history import HistoryAdmin
 from fairkiq.admin.job_info import PLACES, JobInfo, Place, Reader
 from fairkiq.admin.masking import labels_for
-from fairkiq.admin.overview import Overview, QueueInfo, TenantInfo, TenantOrder, Totals, WorkerInfo
+from fairkiq.admin.overview import Overview, TenantOrder
 from fairkiq.admin.pages import COUNT, Page, page_at, span
 from fairkiq.admin.queue import QueueAdmin
+from fairkiq.admin.rows import QueueInfo, TenantInfo, Totals, WorkerInfo
 from fairkiq.admin.selection import Filters, Selection
 from fairkiq.admin.tenant import TenantAdmin
 from fairkiq.core import checks

@@ -7,12 +7,10 @@ from functools import cached_property
 from heapq import nsmallest
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct
-
 from fairkiq.admin.pages import COUNT, Page, page_at, span
-from fairkiq.core import checks, formats
+from fairkiq.admin.rows import Narrowed, QueueInfo, TenantInfo, Totals, WorkerInfo
+from fairkiq.core import checks
 from fairkiq.core.history import MINUTE, USAGE_WINDOW
-from fairkiq.core.limit import Limit
 from fairkiq.core.registry import Registry
 from fairkiq.core.routing import Router
 from fairkiq.core.stats import QueueLoad, TenantLoad
@@ -26,97 +24,6 @@ if TYPE_CHECKING:
 
 TenantOrder = Literal["waiting", "running", "held", "share", "latency", "name"]
 TENANT_ORDERS = ("waiting", "running", "held", "share", "latency", "name")
-
-
-class Totals(Struct, frozen=True):
-    processed: int
-    """Attempts that have ended, the failed ones included."""
-    failed: int
-    scheduled: int
-    retrying: int
-    dead: int
-    waiting: int
-    held: int
-    running: int
-    workers: int
-    slots: int
-    latency: float
-
-
-class QueueInfo(Struct, frozen=True):
-    name: str
-    waiting: int
-    priorities: dict[int, int]
-    """How many wait at each, the highest first."""
-    latency: float
-    running: int
-    held: int
-    paused: bool
-    workers: int
-    unserved: bool
-    """It has jobs that no live worker will take."""
-    limit: Limit | None
-    tenant_limit: Limit | None
-
-
-class Narrowed(Struct, frozen=True):
-    """A tenant's settings for one queue."""
-
-    queue: str
-    paused: bool = False
-    weight: float | None = None
-    limit: Limit | None = None
-    max_backlog: int | None = None
-
-    def settings(self) -> str:
-        return _in_words(self)
-
-
-class TenantInfo(Struct, frozen=True):
-    id: str | None
-    """None stands for the jobs that have no tenant."""
-    waiting: int
-    held: int
-    latency: float
-    running: int
-    share: float
-    """Of the worker time that was used in the last minute or two, from 0 to 1."""
-    narrowed: list[Narrowed]
-    paused: bool = False
-    weight: float | None = None
-    limit: Limit | None = None
-    max_backlog: int | None = None
-
-    @property
-    def paused_in(self) -> list[str]:
-        return [one.queue for one in self.narrowed if one.paused]
-
-    def settings(self) -> str:
-        """Its weights and limits, on one line."""
-        narrowed = (f"in {one.queue}: {text}" for one in self.narrowed if (text := _in_words(one)))
-        return "; ".join(filter(None, (_in_words(self), *narrowed)))
-
-
-def _in_words(rule: TenantInfo | Narrowed) -> str:
-    weight = f"weight {rule.weight:g}" if rule.weight else ""
-    backlog = f"backlog up to {rule.max_backlog:,}" if rule.max_backlog else ""
-    return ", ".join(filter(None, (weight, formats.limit(rule.limit), backlog)))
-
-
-class WorkerInfo(Struct, frozen=True):
-    identity: str
-    kind: Literal["fairkiq", "sidekiq"]
-    version: str
-    host: str
-    pid: int
-    tag: str | None
-    queues: list[str]
-    running: int
-    slots: int
-    quiet: bool
-    rss_kb: int
-    started_at: datetime
-    beat_at: datetime
 
 
 class Overview:

@@ -136,7 +136,7 @@ class Packer:
         # Even a priority of 0 is recorded if the job has a rule, so that it is not asked again.
         priority = job.priority if job.priority or options.priority is not None else None
         ours = PLAIN if priority is None and not has_kwargs else Ours(None, priority, has_kwargs)
-        if spec.has_extras or job.batch or call.tick or overrides.expires or overrides.expires_at:
+        if has_extras(call, job.batch):
             ours = self._with_extras(ours, call, job, args)
         payload = self._wire.write(job, args, ours, pin_tenant)
         lane, tied = Lane(job.queue, job.priority, job.tenant), ours.ties is not None
@@ -176,3 +176,11 @@ class Packer:
             now = self._app.store.backend().now()
             extras["expires_at"] = max(now + (job.delay or 0), job.at or 0) + expires
         return structs.replace(ours, **extras) if any(extras.values()) else ours
+
+
+def has_extras(call: Call, batch: str | None) -> bool:
+    """Whether more of its payload is its own than the arguments and the jid."""
+    overrides = call.overrides
+    return bool(
+        call.spec.has_extras or batch or call.tick or overrides.expires or overrides.expires_at
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fairkiq.client.call import Call
-from fairkiq.client.packing import Packer
+from fairkiq.client.packing import Packer, has_extras
 from fairkiq.core.context import surrounding_tenant
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.values import encode
@@ -40,17 +40,12 @@ def pack_all(
                 parcel.jid, parcel.payload = jid, payload
                 yield parcel
                 continue
-        parcel = packer.parcel(call, packer.job(packer.check("enqueue_many", call), jid, batch))
-        is_unusual = batch or _is_unusual(call) or parcel.lane.tenant != call.tenant
+        job = packer.job(packer.check("enqueue_many", call), jid, batch)
+        parcel = packer.parcel(call, job)
+        is_unusual = has_extras(call, job.batch) or parcel.lane.tenant != call.tenant
         is_model = not is_unusual and (call.is_flat or not packer.pins_no_tenant(call))
         model, head = call if is_model else None, b""
         yield parcel
-
-
-def _is_unusual(call: Call) -> bool:
-    """More of its payload than the holes is its own."""
-    expires = call.overrides.expires or call.overrides.expires_at
-    return bool(call.spec.has_extras or call.tick or call.callback_for or expires)
 
 
 def _around_the_holes(call: Call, parcel: Parcel) -> tuple[bytes, bytes, bytes]:

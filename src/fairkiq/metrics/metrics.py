@@ -92,8 +92,10 @@ class Metrics:
         self._check_first("prometheus")
         require("prometheus", "Prometheus")
         from fairkiq.metrics.prometheus import register
+        from fairkiq.metrics.prometheus_files import SharedFiles
 
-        self.export_to(register(self, registry))
+        in_files = registry is None and os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        self.export_to(SharedFiles(self) if in_files else register(self, registry))
         self._on.add("prometheus")
 
     def opentelemetry(self, tracer_provider: Any = None, *, same_trace: bool = False) -> None:

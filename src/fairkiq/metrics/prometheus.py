@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import prometheus_client
@@ -14,8 +13,8 @@ from prometheus_client.registry import Collector
 
 from fairkiq.core.errors import StoreError
 from fairkiq.core.stats import QueueLoad
-from fairkiq.metrics.meter import Exporter, Readings, Series
-from fairkiq.metrics.metrics import Metrics, PolicyNews
+from fairkiq.metrics.meter import Series
+from fairkiq.metrics.metrics import Metrics
 from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
 
 log = logging.getLogger("fairkiq")
@@ -69,14 +68,14 @@ class Scrape(Collector):
         totals = self._totals
         enqueued, runs = Metric(*ENQUEUED), Metric(*RUNS)
         for series, count in totals.enqueues.items():
-            enqueued.add_sample(f"{enqueued.name}_total", _labels(series), count)
+            enqueued.add_sample(f"{enqueued.name}_total", labels_of(series), count)
         for series, count in totals.runs.items():
-            runs.add_sample(f"{runs.name}_total", _labels(series) | _outcome(series), count)
+            runs.add_sample(f"{runs.name}_total", labels_of(series) | outcome_of(series), count)
         yield from (enqueued, runs)
         yield _histograms(LENGTHS, totals.lengths)
         yield _histograms(WAITS, totals.waits)
         for name, count in totals.policy.items():
-            counter = Metric(*_policy_counter(name))
+            counter = Metric(*policy_counter(name))
             counter.add_sample(f"{counter.name}_total", {}, count)
             yield counter
 
@@ -107,62 +106,29 @@ class Scrape(Collector):
             yield gauge
 
 
-class SharedFiles:
-    """For the client's multiprocess mode, in which it reads only metrics of its own kinds."""
-
-    def __init__(self, metrics: Metrics) -> None:
-        self._policy = PolicyNews(metrics)
-        self._kinds: dict[tuple[str, ...], Any] = {}
-
-    def export(self, readings: Readings) -> None:
-        for series, count in readings.enqueues.items():
-            self._metric(ENQUEUED, _labels(series)).inc(count)
-        for series, runs in readings.runs.items():
-            self._metric(RUNS, _labels(series) | _outcome(series)).inc(len(runs.lengths))
-            for kind, times in ((LENGTHS, runs.lengths), (WAITS, runs.waits)):
-                observe = self._metric(kind, _labels(series)).observe
-                for seconds in times:
-                    observe(seconds)
-        for name, count in self._policy.take().items():
-            self._metric(_policy_counter(name), {}).inc(count)
-
-    def close(self) -> None:
-        pass
-
-    def _metric(self, kind: Kind, labels: dict[str, str]) -> Any:
-        name, meaning, shape = kind
-        if (key := (name, *labels)) not in self._kinds:
-            make: Any = partial(prometheus_client.Histogram, buckets=BUCKETS)
-            make = prometheus_client.Counter if shape == "counter" else make
-            self._kinds[key] = make(name, meaning, list(labels), registry=None)
-        return self._kinds[key].labels(**labels) if labels else self._kinds[key]
-
-
-def register(metrics: Metrics, registry: Any) -> Exporter:
-    if os.environ.get("PROMETHEUS_MULTIPROC_DIR") and registry is None:
-        return SharedFiles(metrics)
+def register(metrics: Metrics, registry: Any) -> Summing:
     scrape = Scrape(metrics.loads, prepare=metrics.meter.flush)
     (registry or prometheus_client.REGISTRY).register(scrape)
     os.register_at_fork(after_in_child=scrape.reset)  # its parent reports what came before
     return Summing(metrics, scrape.add)
 
 
-def _policy_counter(name: str) -> Kind:
+def policy_counter(name: str) -> Kind:
     return f"fairkiq_policy_{name}", "A tenant policy counter.", "counter"
 
 
-def _outcome(series: Series) -> dict[str, str]:
+def outcome_of(series: Series) -> dict[str, str]:
     return {"status": "error", "error": series.error} if series.error else {"status": "ok"}
 
 
-def _labels(series: Series) -> dict[str, str]:
+def labels_of(series: Series) -> dict[str, str]:
     return {"name": series.name, "queue": series.queue, **dict(series.tags)}  # `job` is taken
 
 
 def _histograms(kind: Kind, histograms: Mapping[Series, Histogram]) -> Metric:
     metric, name = Metric(*kind), kind[0]
     for series, histogram in histograms.items():
-        labels = _labels(series)
+        labels = labels_of(series)
         for bound, count in zip(BOUNDS, histogram.at_most, strict=True):
             metric.add_sample(f"{name}_bucket", labels | {"le": bound}, count)
         metric.add_sample(f"{name}_count", labels, histogram.at_most[-1])

@@ -4,7 +4,7 @@ from fairkiq.admin.admin import BatchInfo
 from fairkiq.admin.cron import ScheduleStatus
 from fairkiq.admin.history import JobHistory
 from fairkiq.admin.job_info import JobInfo
-from fairkiq.admin.overview import QueueInfo, TenantInfo, WorkerInfo
+from fairkiq.admin.rows import QueueInfo, TenantInfo, WorkerInfo
 from fairkiq.cli.operate.common import Columns
 from fairkiq.core.formats import duration, limit, percent, relative
 
