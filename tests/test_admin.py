@@ -421,6 +421,17 @@ def test_the_doctor_finds_what_loses_or_strands_jobs(make_app, make_server):
     assert {finding.verdict for finding in make_app(url=server.url).admin.doctor()} == {"ok"}
 
 
+def test_the_doctor_finds_a_store_that_takes_no_job(make_app, make_server):
+    server = make_server()
+    replica = make_server("--replicaof", "127.0.0.1", str(make_server().port))
+    for url, cause in (
+        (replica.url, "read only"),
+        (f"{server.url}?replicas=1&socket_timeout=0.5", "0 of 1"),
+    ):
+        [finding] = make_app(url=url).admin.doctor()
+        assert (finding.verdict, cause in finding.message) == ("problem", True)
+
+
 async def test_the_doctor_finds_a_job_that_a_deploy_has_renamed(make_app, store):
     old, new, tool = make_app(), make_app(), make_app()
     old.job(name="remind")(lambda: None).using(delay=600).enqueue()

@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 from support import jobs
-from support.waiting import until, wait_for
+from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ArgumentError, ConfigError, Denied
@@ -324,4 +324,20 @@ async def test_a_dead_member_that_is_deleted_ends_its_batch(app, batch_of, work,
     await settle()
     status = batch.status()
     assert (status.dead, status.cancelled, app.admin.batches().total) == (0, 1, 0)
+    assert sorted(heard) == ["complete", "death"]
+
+
+@pytest.mark.parametrize("how", ["dropped", "trimmed"])
+async def test_a_member_that_cannot_be_revived_ends_its_batch(
+    app, store, batch_of, work, heard, how
+):
+    with batch_of() as outer, app.batch() as inner:
+        work.using(retry=False if how == "dropped" else 0).enqueue(1)
+    await drain(app, store)
+    assert app.admin.batches().total == (0 if how == "dropped" else 2)
+    work.using(retry=0).enqueue(1)
+    await drain(app, store, dead_max_jobs=1)
+    for status in (outer.status(), inner.status()):
+        assert (status.total, status.dead, status.successful) == (1, 1, False)
+    assert (app.admin.batches().total, len(store.take("dead"))) == (0, 1)
     assert sorted(heard) == ["complete", "death"]

@@ -248,6 +248,45 @@ async def test_a_policy_that_hangs_for_one_tenant_stops_no_other_schedule(app, s
     assert [tenant for _, tenant, _ in ran] == ["b", "a"]
 
 
+async def test_a_worker_that_is_stuck_on_a_schedule_leaves_it_to_others(app, store, monkeypatch):
+    monkeypatch.setattr(scheduler, "PATIENCE", 0.01)
+    ran, asked, released = [], threading.Event(), threading.Event()
+    app.tenant_policy(at="enqueue")(lambda request: asked.set() or released.wait())
+    report = reporter(app, ran)
+    app.admin.cron.add("stuck", yearly(), report.bind(tenant_id="a"))
+    rewind(store, "stuck", 365 * 24 * HOUR)
+    async with app.worker():
+        await until(asked.is_set)
+        store.forget("fairkiq:firing:*")
+        app.admin.cron.add("later", yearly(), report.bind())
+        rewind(store, "later", 365 * 24 * HOUR)
+        await until(lambda: ran)
+        is_taken = store.has("fairkiq:firing:*")
+        released.set()
+        await until(lambda: len(ran) == 2)
+    assert not is_taken
+
+
+@pytest.mark.parametrize("change", ["a sibling", "a rename"])
+async def test_a_schedule_that_a_deploy_renames_keeps_its_overdue_tick(make_app, store, change):
+    kinds, old, new = [], make_app(), make_app()
+
+    def report(kind):
+        kinds.append(kind)
+
+    old.cron(yearly(), old.job(report).bind("sales"))
+    async with old.worker():
+        [schedule] = await until(old.admin.cron.list)
+    rewind(store, schedule.name, 365 * 24 * HOUR)
+    names = {"name": "summary", "aliases": ["report"]} if change == "a rename" else {}
+    renewed = new.job(**names)(report)
+    for kind in ["sales", "stock"] if change == "a sibling" else ["sales"]:
+        new.cron(yearly(), renewed.bind(kind))
+    async with new.worker():
+        await until(lambda: kinds)
+    assert (kinds, store.waiting()) == (["sales"], 0)
+
+
 async def test_removed_schedules_starve_none_and_are_forgotten_across_processes(app, store):
     ran, long_ago = [], store.now() - 2 * scheduler.FORGET_AFTER
     removed = {f"removed {number}": long_ago for number in range(1100)}

@@ -218,4 +218,6 @@ def test_the_backend_for_django_tasks(shop):
         assert (later.status, later.started_at) == ("READY", None)
         with suppress(TaskResultDoesNotExist):
             assert not default_task_backend.get_result("unknown")
+        with suppress(TaskResultDoesNotExist):
+            assert not task_backends["retrying"].get_result(low.id)
     """)

@@ -298,6 +298,20 @@ async def test_a_job_that_was_cut_off_does_not_expire(double, make_app, monkeypa
     assert len(runs) == before + 1
 
 
+async def test_another_clients_job_keeps_its_deadline_through_a_retry(double, make_app, caplog):
+    caplog.set_level("INFO")
+    app, runs = make_app(url=double.url), []
+    app.job(name="work", expires=1000)(lambda: runs.append(1) or 1 / 0)
+    make_app(url=double.url).remote("work", queue="work").enqueue()
+    async with app.worker():
+        await until(lambda: double.size("retry") + double.size("schedule"))
+    double.double.advance(2000)
+    app.store.backend().now = lambda: time.time() + 2000
+    async with app.worker():
+        await until(lambda: "has expired" in caplog.text or len(runs) > 1)
+    assert runs == [1]
+
+
 def test_what_it_refuses_is_refused_before_a_commit(double, make_app):
     note, _ = recorder(make_app(url=double.url))
     with Session() as session, on_commit(session), pytest.raises(Unsupported, match="priority"):

@@ -195,6 +195,28 @@ def test_flask_passes_on_its_request_and_its_app(app):
     ]
 
 
+@pytest.mark.parametrize("async_layer", [False, True])
+async def test_flasks_teardown_follows_each_job_and_sees_its_error(app, store, async_layer):
+    site, endings, hooked = flask.Flask("site"), [], []
+    site.teardown_appcontext(lambda error: endings.append(type(error)))
+    if async_layer:
+
+        @app.worker_middleware.add
+        async def layer(job):
+            yield
+
+    init_app(site, app)
+    divide = app.job(name="divide", retry=False)(lambda by: 1 / by)
+    app.enqueue_many(map(divide.bind, [1, 0]))
+    await drain(app, store, concurrency=1)
+    assert endings == [type(None), ZeroDivisionError]
+
+    app.on("error")(lambda job, error: hooked.append(flask.current_app.name))
+    store.push("unknown", queue="divide", retry=0, dead=False)
+    await drain(app, store)
+    assert hooked == ["site"]
+
+
 def test_a_copied_flask_request_leaves_no_tenant_behind(app):
     site = flask.Flask("site")
     init_app(site, app, tenant=lambda: "acme")

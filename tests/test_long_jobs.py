@@ -87,6 +87,18 @@ async def test_a_retry_keeps_its_deadline_unless_it_is_by_hand(app, store, monke
     assert (runs, len(store.take("retry"))) == ([1, 1], 1)
 
 
+async def test_a_dead_job_that_sidekiq_revives_has_not_expired(app, store, monkeypatch):
+    runs = []
+    app.job(name="work", expires=1000, retry=0)(lambda: runs.append(1) or 1 / 0).enqueue()
+    await drain(app, store)
+    later = store.now() + 2000
+    monkeypatch.setattr(app.store.backend(), "now", lambda: later)
+    [dead] = store.take("dead")
+    store.redis.lpush("queue:work", json.dumps(dead | {"enqueued_at": later}))
+    await drain(app, store)
+    assert (runs, len(store.take("dead"))) == ([1, 1], 1)
+
+
 # Timeouts
 
 
@@ -105,6 +117,14 @@ def test_a_cancelled_async_job_ends_after_its_thread(fleet):
     fleet.noted("stopping")
     assert ref.status().state == "running"
     fleet.open_gate()
+    wait_for(lambda: ref.status().state == "cancelled")
+
+
+def test_the_thread_of_a_cancelled_job_is_still_under_its_timeout(fleet):
+    fleet.worker("-t", "0")
+    ref = jobs.offload_for_good.enqueue()
+    fleet.noted("started")
+    assert ref.cancel()
     wait_for(lambda: ref.status().state == "cancelled")
 
 

@@ -221,19 +221,21 @@ def test_a_forked_child_reports_only_its_own(fleet, agent, store):
     store.take_waiting()
 
 
-def test_a_fork_during_the_clients_import_leaves_the_child_its_metrics(fleet, agent, store):
+def test_a_fork_right_after_the_first_enqueue_is_clean(fleet, agent, store):
     script = """if True:
         import os, sys
         from support import jobs
         jobs.quick.enqueue()
-        while "datadog.dogstatsd.base" not in sys.modules:
+        while "datadog" not in sys.modules:
             pass
         if child := os.fork():
             os.waitpid(child, 0)
         else:
             jobs.brief.enqueue(1)
     """
-    assert fleet.python("-c", script, DD_DOGSTATSD_URL=f"udp://127.0.0.1:{agent.port}").wait() == 0
+    url = f"udp://127.0.0.1:{agent.port}"
+    program = fleet.python("-W", "ignore", "-c", script, DD_DOGSTATSD_URL=url)
+    assert (program.wait(), program.log) == (0, "")
     assert agent.total("sidekiq.job_enqueued", "name:brief") == 1
     store.take_waiting()
 

@@ -111,11 +111,24 @@ async def test_the_url_alone_finds_tenants_under_the_apps_own_key(run, make_app,
     ping = app.job(name="ping")(lambda: tenants.append(fairkiq.current_tenant()))
     ping.using(tenant="acme", delay=600).enqueue()
     async with app.worker():
-        await until(lambda: store.redis.exists("fairkiq:tenant_key"))
+        await until(lambda: store.redis.exists("fairkiq:tenant_keys"))
         run("enqueue", "ping", "-t", "acme", "-q", "ping")
         await until(lambda: tenants)
     assert [job["tenant"] for job in run("jobs", "scheduled", "-t", "acme", "--json")] == tenants
     assert make_app().admin.tenant("acme").purge() == 1
+
+
+async def test_apps_in_one_store_may_each_have_their_own_tenant_key(run, make_app, store):
+    for key in ("org", "shop"):
+        app = make_app(tenant_key=key)
+        app.job(name=f"{key}_ping")(lambda: None).using(tenant="acme", delay=600).enqueue()
+        async with app.worker():
+            await until(lambda key=key: store.redis.hget("fairkiq:tenant_keys", f"{key}_ping"))
+    run("enqueue", "org_ping", "-t", "acme", "-q", "org_ping", "-d", "600")
+    assert len(run("jobs", "scheduled", "-t", "acme", "--json")) == 3
+    assert app.admin.jobs("scheduled", tenant="acme").count() == 3
+    stored = [(job["class"], job.get("org"), job.get("shop")) for job in store.take("schedule")]
+    assert set(stored) == {("org_ping", "acme", None), ("shop_ping", None, "acme")}
 
 
 def test_what_is_narrowed_to_a_queue_is_shown(run):

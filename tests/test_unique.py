@@ -66,6 +66,7 @@ class Unsubscribe(Subscribe): ...
 
 class Hook(pydantic.BaseModel, extra="allow"):
     topics: set[str] = set()
+    numbers: set[int] = set()
     url: pydantic.HttpUrl | None = None
 
 
@@ -99,6 +100,31 @@ async def test_a_job_that_is_held_has_not_started(app, store):
     await drain(app, store)
     assert (sync.enqueue("acme").reason, app.admin.tenant("acme").purge()) == ("duplicate", 1)
     assert store.locks() == 0
+
+
+async def test_a_job_that_is_held_after_a_run_takes_no_lock(app, store):
+    runs = []
+    app.tenant_policy(at="run", ttl=0)(lambda request: not runs)
+
+    @app.job(unique=Unique(until="start"), backoff=0)
+    def sync(tenant_id):
+        runs.append(1)
+        raise ValueError
+
+    sync.enqueue("acme")
+    async with app.worker():
+        await until(app.admin.jobs("held").count)
+    assert (sync.enqueue("acme").enqueued, app.admin.tenant("acme").purge()) == (True, 2)
+
+
+def test_a_models_sets_count_in_any_order_beside_types_that_only_it_can_write(app, store):
+    @app.job(unique=True)
+    def handle(hook: Hook): ...
+
+    hooks = [Hook(url="https://a.test", numbers=order) for order in ([0, 8], [8, 0])]
+    assert list(hooks[0].numbers) != list(hooks[1].numbers)
+    assert [handle.enqueue(hook).enqueued for hook in hooks] == [True, False]
+    store.take_waiting()
 
 
 def test_a_lost_reply_does_not_make_a_job_its_own_duplicate(make_app, store, proxy):

@@ -97,7 +97,7 @@ class App:
         )
         self.store = Store(url, tenant_key, namespace)
 
-        self.router = Router(self.registry.jobs, self.wire)
+        self.router = Router(self.registry.jobs, self.wire, self.hooks.around_callbacks)
         packer = Packer(self, self.wire, self.propagated)
         tracker = Tracker(self.store, self.registry.jobs)
         self.client = Client(packer, self.client_middleware, self._producer, tracker)

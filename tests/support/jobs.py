@@ -167,6 +167,12 @@ async def offload_until_stopped():
     await asyncio.to_thread(call)
 
 
+@app.job(track=600, timeout=1, queue="hang")
+async def offload_for_good():
+    note("started")
+    await asyncio.to_thread(time.sleep, 600)
+
+
 @app.job(timeout=0.2, retry=0, queue="hang")
 class SlowToMake:
     def __init__(self):

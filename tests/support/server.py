@@ -15,7 +15,7 @@ LASTING = (
     b"fairkiq:parameters",
     b"fairkiq:policy",
     b"fairkiq:rules",
-    b"fairkiq:tenant_key",
+    b"fairkiq:tenant_keys",
     b"queues",
     b"stat:",
 )

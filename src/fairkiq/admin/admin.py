@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
 from msgspec import Struct
@@ -19,6 +18,7 @@ from fairkiq.admin.pages import COUNT, Page, page_at, span
 from fairkiq.admin.queue import QueueAdmin
 from fairkiq.admin.rows import QueueInfo, TenantInfo, Totals, WorkerInfo
 from fairkiq.admin.selection import Filters, Selection
+from fairkiq.admin.store_wire import StoreWire
 from fairkiq.admin.tenant import TenantAdmin
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError, Unsupported
@@ -31,8 +31,6 @@ from fairkiq.core.wire import Wire
 if TYPE_CHECKING:
     from fairkiq.app import App
     from fairkiq.backends.redis.inspection.inspection import Inspection
-
-_wire_for = cache(Wire)
 
 
 class BatchInfo(Struct, frozen=True):
@@ -120,8 +118,8 @@ class Admin:
 
     def export_jobs(self, jobs: Iterable[JobInfo]) -> Iterator[bytes]:
         """A line of JSON for each. Nothing is masked, and what is no job is left out."""
-        key = self.tenant_key()
-        return filter(None, (transfer.line_of(job, key) for job in jobs))
+        key_of = self._wire().tenant_key_of
+        return filter(None, (transfer.line_of(job, key_of(job.job)) for job in jobs))
 
     def check_import(self, file: BinaryIO) -> int:
         """How many jobs the file holds. It raises for the first bad line, by number."""
@@ -164,16 +162,17 @@ class Admin:
         store, jobs = self._store.backend().name, self._app.registry.jobs
         return list(examine(self, self._inspection, store, jobs))
 
-    def tenant_key(self) -> str:
-        """The app's. For a URL alone, that of the worker which started last."""
-        own = self._app.wire.tenant_key
-        if own == TENANT_KEY and not self._app.registry.jobs:
-            with suppress(Unsupported):
-                return self._store.backend().history.tenant_key() or own
-        return own
+    def tenant_key(self, job: str) -> str:
+        """That of the app which has this job."""
+        return self._wire().tenant_key_of(job)
 
     def _wire(self) -> Wire:
-        return _wire_for(self.tenant_key(), self._app.wire.max_size)
+        own, jobs, keys = self._app.wire, self._app.registry.jobs, {}
+        with suppress(Unsupported):
+            keys = self._store.backend().history.tenant_keys()
+        is_only_a_url = own.tenant_key == TENANT_KEY and not jobs
+        usual = keys.get("", TENANT_KEY) if is_only_a_url else own.tenant_key
+        return StoreWire(usual, keys | dict.fromkeys(jobs, own.tenant_key), own.max_size)
 
     def _router(self) -> Router:
         return Router(self._app.registry.jobs, self._wire())

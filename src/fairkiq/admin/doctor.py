@@ -31,10 +31,11 @@ def examine(
         if inspection.has_newer_format():
             yield Finding("store", "problem", f"{name} holds a newer format. Upgrade fairkiq.")
             return
+        inspection.try_a_write()
     except StoreError as error:
         yield Finding("store", "problem", str(error))
         return
-    yield Finding("store", "ok", f"{name} answers.")
+    yield Finding("store", "ok", f"{name} answers, and takes writes.")
     if info:
         yield from _server(info)
     else:

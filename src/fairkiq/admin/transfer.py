@@ -79,7 +79,7 @@ def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
     elif not envelope.queue:
         raise BadPayload(f"it names no queue, and the job {envelope.name!r} is not known here.")
     if envelope.tenant is not False:
-        tenant_id(wire.tenant_key, envelope.tenant)  # or it would run as nobody's
+        tenant_id(wire.tenant_key_of(envelope.name), envelope.tenant)  # or it would be nobody's
     queue = checks.queue("queue", envelope.queue or (spec and spec.queue))
     at = None if given.get("at") is None else checks.moment("at", given.get("at"))
 

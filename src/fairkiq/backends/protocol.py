@@ -204,6 +204,14 @@ class Batches(Protocol):
     def status(self, batch: str) -> BatchStatus | None: ...
 
 
+class Declaration(Struct):
+    name: str
+    entry: bytes
+    timing: Timing
+    former_names: Sequence[str]
+    """Those that earlier code may have given it."""
+
+
 class DueSchedules(Struct):
     """By the store's clock."""
 
@@ -221,7 +229,7 @@ class Schedules(Protocol):
     def declare(
         self,
         app: str,
-        schedules: Mapping[str, tuple[bytes, Timing]],
+        schedules: Sequence[Declaration],
         starting: bool,
         forget_after: float,
     ) -> None: ...
@@ -259,7 +267,8 @@ class History(Protocol):
     def parameters(self) -> dict[str, list[list[str]]]:
         """Each list of positional parameters that a job's name has had."""
 
-    def tenant_key(self) -> str | None: ...
+    def tenant_keys(self) -> dict[str, str]:
+        """By job. Under "" is that of the worker which started last."""
 
     def now(self) -> float: ...
 

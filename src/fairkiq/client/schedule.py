@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from fairkiq.backends.protocol import Declaration
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
 from fairkiq.client.tying import digest
@@ -68,7 +69,14 @@ class Declared:
         self.schedules: dict[str, Schedule] = {}
         self.marks: dict[str, list[str]] = {}
         """What a schedule with no name of its own is, under any name that a deploy gives it."""
+        self._former_names: dict[str, list[str]] = {}
         self._shared: set[str] = set()
+
+    def entries(self) -> list[Declaration]:
+        return [
+            Declaration(name, one.entry(), one.timing, self._former_names.get(name, []))
+            for name, one in self.schedules.items()
+        ]
 
     def add(self, schedule: Schedule, name: str | None) -> None:
         if name is not None:
@@ -84,8 +92,9 @@ class Declared:
     def _put_unnamed(self, name: str, schedule: Schedule) -> None:
         self._put(name, schedule)
         spec = schedule.call.spec
-        jobs = (spec.name, *(spec.options.aliases or ()))
-        self.marks[name] = [_with_digest(_name_of(schedule, job), schedule) for job in jobs]
+        plain = [_name_of(schedule, job) for job in (spec.name, *(spec.options.aliases or ()))]
+        self.marks[name] = [_with_digest(one, schedule) for one in plain]
+        self._former_names[name] = plain + self.marks[name]
 
     def _put(self, name: str, schedule: Schedule) -> None:
         if name in self.schedules:

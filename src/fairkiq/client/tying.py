@@ -1,6 +1,7 @@
 """Works out a new job's ties from its options."""
 
 import dataclasses
+from collections.abc import Set
 from hashlib import blake2s
 from typing import Any
 
@@ -61,10 +62,17 @@ def _in_order(value: Any) -> Any:
         fields = {name: item for name, item in structs.asdict(value).items() if item is not UNSET}
         return _in_order({**fields, "": value.__struct_config__.tag})
     if hasattr(value, "model_dump"):
-        try:
-            return Raw(encode(_in_order(dict(value))))
-        except TypeError:  # a type that only pydantic can write
-            return _in_order(value.model_dump(mode="json", round_trip=True))
+        return {name: _field_in_order(value, name, item) for name, item in sorted(value)}
     if dataclasses.is_dataclass(value):
         return {one.name: _in_order(getattr(value, one.name)) for one in dataclasses.fields(value)}
     return value
+
+
+def _field_in_order(model: Any, name: str, value: Any) -> Any:
+    try:
+        return Raw(encode(_in_order(value)))
+    except TypeError:  # a type that only pydantic can write
+        written = model.model_dump(mode="json", round_trip=True, include={name}).values()
+        return _in_order(
+            [sorted(one, key=encode) if isinstance(value, Set) else one for one in written]
+        )

@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
-from flask import Flask, has_app_context, request
+from flask import Flask, request
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from fairkiq.app import App
@@ -38,12 +38,11 @@ def init_app(flask: Flask, jobs: App, tenant: Callable[[], TenantId | None] | No
     def leave(error: BaseException | None) -> None:
         request.environ.pop(_key(), ExitStack()).close()
 
-    jobs.hooks.around_threads.append(flask.app_context)
+    jobs.hooks.around_callbacks.append(flask.app_context)
 
     @jobs.worker_middleware.add
     def in_app_context(job: Job) -> Iterator[None]:
-        """A `def` job has it from its thread."""
-        with nullcontext() if has_app_context() else flask.app_context():
+        with flask.app_context():  # in the chain, so that its teardown sees the job's error
             yield
 
 

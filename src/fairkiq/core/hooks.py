@@ -1,6 +1,6 @@
 """The functions that an app wants called at moments in a worker's life."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +11,7 @@ from fairkiq.core.text import suggest
 Event = Literal["startup", "quiet", "shutdown", "error", "death"]
 T = TypeVar("T")
 Hook = Callable[..., Any]
+Scope = Callable[[], AbstractContextManager[object]]
 
 _PARAMETERS: dict[Event, tuple[str, ...]] = {
     "startup": (),
@@ -21,19 +22,22 @@ _PARAMETERS: dict[Event, tuple[str, ...]] = {
 }
 
 
+def call_within(scopes: Iterable[Scope], function: Callable[..., T], /, *args: Any) -> T:
+    with ExitStack() as stack:
+        for scope in scopes:
+            stack.enter_context(scope())
+        return function(*args)
+
+
 class Hooks:
     def __init__(self) -> None:
         self._hooks: dict[Event, list[Hook]] = {event: [] for event in _PARAMETERS}
-        # For a framework whose resources belong to a thread, such as Django's connections.
-        self.around_threads: list[Callable[[], AbstractContextManager[object]]] = []
+        # For a framework whose resources belong to a thread or a context.
         self.around_async_jobs: list[Hook] = []
         """Async layers, outside the chain."""
-
-    def on_our_thread(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        with ExitStack() as stack:
-            for scope in self.around_threads:
-                stack.enter_context(scope())
-            return function(*args, **kwargs)
+        self.around_def_jobs: list[Scope] = []
+        self.around_callbacks: list[Scope] = []
+        """For the app's other `def` code on our threads, such as the policy and error hooks."""
 
     def __getitem__(self, event: Event) -> list[Hook]:
         """The hooks in the order to call them."""

@@ -51,6 +51,8 @@ class Hold(Struct, gc=False):
     job: str
     version: int
     """Of the latest invalidation that the denial took into account."""
+    is_new: bool = True
+    """It has never started."""
 
 
 class Outcome(Struct, gc=False):

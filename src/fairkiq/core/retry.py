@@ -81,20 +81,22 @@ def judge(
         ours |= {"crashes": 0, "crashes_alone": 0}
     if envelope.ours.overran or envelope.ours.cut_off:
         ours |= {"overran": False, "cut_off": False}
-    if deadline := deadline_of(envelope, options):  # or each retry would start its clock anew
-        ours["expires_at"] = deadline
     report = None
     if is_tracked(envelope.ours.ties):
         report = encode({name: changes[name] for name in ("error_class", "error_message")})
-    # From the payload as it was claimed: what the run did to its arguments is not kept.
-    payload = Fields(claim.payload).rewritten(changes, ours)
 
     # retry_on and retry=False speak of a job's own failures, not of a chance that it never had.
     own_failure = started and not isinstance(error, Retry)
     hopeless = isinstance(error, ProcessCrashed) or (
         own_failure and not _is_retried(options, error)
     )
-    if not hopeless and _has_retries_left(envelope, options, now):
+    is_retried = not hopeless and _has_retries_left(envelope, options, now)
+    if deadline := deadline_of(envelope, options):
+        # A retry must not start its clock anew. A dead job must, for any tool that revives it.
+        ours["expires_at"] = deadline if is_retried else None
+    # From the payload as it was claimed: what the run did to its arguments is not kept.
+    payload = Fields(claim.payload).rewritten(changes, ours)
+    if is_retried:
         chosen = _chosen_delay(options, attempt, error)
         delay = default_backoff(min(max(attempt, 1), 100)) if chosen is None else chosen
         return Outcome(

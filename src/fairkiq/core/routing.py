@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from fairkiq.core import priority
 from fairkiq.core.errors import BadPayload, FairkiqError
+from fairkiq.core.hooks import Scope, call_within
 from fairkiq.core.outcome import Lane
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.tenants import TenantFinder, tenant_id
@@ -14,10 +15,12 @@ log = logging.getLogger("fairkiq")
 
 
 class Router:
-    def __init__(self, jobs: Mapping[str, JobSpec], wire: Wire) -> None:
+    def __init__(
+        self, jobs: Mapping[str, JobSpec], wire: Wire, scopes: Sequence[Scope] = ()
+    ) -> None:
+        self._scopes = scopes
         self._jobs = jobs
         self._wire = wire
-        self._any_job = TenantFinder(wire.tenant_key, ())
 
     def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
         """For each (payload, queue). Any job gets a lane, however odd; what is no job, None."""
@@ -54,7 +57,7 @@ class Router:
         return envelope, spec, spec and spec.signature.arrange(envelope.args, envelope.kwargs)
 
     def _tenant(self, envelope: Envelope, spec: JobSpec | None) -> str | None:
-        key, finder = self._wire.tenant_key, spec.tenants if spec else self._any_job
+        key = self._wire.tenant_key_of(envelope.name)
         if envelope.tenant is False:
             return None
         surrounding = None
@@ -63,6 +66,7 @@ class Router:
                 return stated
             # Rails' CurrentAttributes are to Ruby what fairkiq.tenant() is to us.
             surrounding = tenant_id(key, envelope.attributes.get(key))
+            finder = spec.tenants if spec else TenantFinder(key, ())
             return finder.find(envelope.args, envelope.kwargs, surrounding)
         except FairkiqError as error:
             log.warning("Job %s has an unusable tenant: %s", envelope.jid, error)
@@ -73,9 +77,11 @@ class Router:
         if spec is None:
             return number or 0
         try:
+            call = (spec.options, number, envelope.args, envelope.kwargs)
             if number is None and callable(spec.options.priority):
                 spec.signature.load(envelope.args, envelope.kwargs)
-            return priority.resolve(spec.options, number, envelope.args, envelope.kwargs)
+                return call_within(self._scopes, priority.resolve, *call)
+            return priority.resolve(*call)
         except BaseException:
             log.exception("The priority function of %s failed, so the job gets 0", spec.name)
             return 0

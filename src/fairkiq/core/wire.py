@@ -41,6 +41,10 @@ class Ours(Struct, frozen=True, gc=False, omit_defaults=True):
     batch: str | None = None
     cursor: Any = None
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.cursor is not None or self.cut_off or self.crashes or self.overran)
+
 
 PLAIN = Ours()
 
@@ -77,6 +81,9 @@ class Wire:
         renamed = [("tenant", Any, field(name=tenant_key, default=None))]
         envelope = msgspec.defstruct("Envelope", renamed, bases=(Envelope,))
         self._decode = msgspec.json.Decoder(envelope).decode
+
+    def tenant_key_of(self, job: str) -> str:
+        return self.tenant_key
 
     def copy_of_custom(self, custom: dict[str, Any]) -> dict[str, Any]:
         return dict(_CUSTOM.to_json_value(custom)) if custom else {}

@@ -5,12 +5,13 @@ import math
 import os
 import re
 import socket
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from time import monotonic
 from typing import Any
+
+from datadog.dogstatsd.base import DogStatsd
 
 from fairkiq.core import checks
 from fairkiq.core.errors import StoreError
@@ -26,12 +27,6 @@ TIMINGS_OF_EACH_SERIES = 5
 MAX_TAG = 200
 ENVIRONMENTS = ("APP_ENV", "RAILS_ENV", "RACK_ENV")
 SKIPPABLE = ("host", "env", "service", "name", "queue", "status", "error")
-
-# A child that is forked during the client's import is left with half a module, for good.
-_no_fork = threading.Lock()
-os.register_at_fork(
-    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release
-)
 
 
 class Datadog:
@@ -49,8 +44,9 @@ class Datadog:
         self._metrics = metrics
         self._prefix = prefix
         self._skipped = checks.each(checks.one_of(*SKIPPABLE))("skip_tags", skip_tags)
-        self._destination = {} if client else _destination()
-        self._given_client = client
+        self._client = client or DogStatsd(**_destination())
+        self._owns_client = not client
+        logging.getLogger("datadog.dogstatsd").addFilter(_once_a_minute)
         self._policy = PolicyNews(metrics)
         self._gauges_due = 0.0
         self._tags_of = lru_cache(maxsize=4096)(self._tag)
@@ -66,18 +62,8 @@ class Datadog:
             usual.pop(tag.partition(":")[0], None)
         self._constant = given + self._written(usual)
 
-    @cached_property
-    def _client(self) -> Any:
-        """Made on the meter's thread, since the import alone takes a tenth of a second."""
-        from datadog.dogstatsd.base import DogStatsd
-
-        logging.getLogger("datadog.dogstatsd").addFilter(_once_a_minute)
-        return self._given_client or DogStatsd(**self._destination)
-
     def export(self, readings: Readings) -> None:
-        with _no_fork:
-            client = self._client
-        with client:  # as few datagrams as will hold them
+        with self._client as client:  # as few datagrams as will hold them
             self._send_jobs(client, readings)
             for name, increase in self._policy.take().items():
                 if increase:
@@ -88,7 +74,7 @@ class Datadog:
                 self._send_gauges()
 
     def close(self) -> None:
-        if not self._given_client and "_client" in vars(self):
+        if self._owns_client:
             self._client.close_socket()
 
     def _send_jobs(self, client: Any, readings: Readings) -> None:

@@ -161,7 +161,7 @@ class Metrics:
             try:
                 self.datadog()
                 self._automatic = self.meter.exporters[-1]
-            except ConfigError as error:
+            except (ConfigError, ValueError) as error:  # the client's, for a malformed URL
                 self._warned_of_datadog = True
                 log.warning("No metrics are sent. %s", error)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 from fairkiq.core import checks
 from fairkiq.core.context import surrounding_tenant
 from fairkiq.core.errors import ConfigError
-from fairkiq.core.hooks import Hooks
+from fairkiq.core.hooks import Hooks, Scope, call_within
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.request import PolicyRequest
 from fairkiq.policy.threads import PolicyThreads
@@ -31,7 +31,7 @@ class Asker:
     def __init__(
         self, function: Callable[[PolicyRequest], Any], timeout: float, hooks: Hooks
     ) -> None:
-        self._hooks = hooks
+        self._scopes = hooks.around_callbacks
         self._function = function
         self._timeout = timeout
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -65,7 +65,7 @@ class Asker:
             home = loop or self._worker_loops[-1]
             home.call_soon_threadsafe(self._spawn, request, reply, context=context)
         elif loop:
-            call = partial(context.run, self._hooks.on_our_thread, self._call, request, reply)
+            call = partial(context.run, self._call, request, reply, self._scopes)
             self._threads.submit(request.tenant, call, lambda: reply(self.too_slow()))
         else:
             context.run(self._call, request, reply)
@@ -78,9 +78,14 @@ class Asker:
         threads, self._threads = self._threads, PolicyThreads(self._timeout)
         threads.close()
 
-    def _call(self, request: PolicyRequest, reply: Callable[[Answer], object]) -> None:
+    def _call(
+        self,
+        request: PolicyRequest,
+        reply: Callable[[Answer], object],
+        scopes: Sequence[Scope] = (),
+    ) -> None:
         try:
-            reply(self._answer(request, self._function(request)))
+            reply(self._answer(request, call_within(scopes, self._function, request)))
         except BaseException as error:
             reply(Answer(error=error, general=not request._read_the_job))
 

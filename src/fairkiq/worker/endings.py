@@ -32,8 +32,7 @@ def expiry(run: Run) -> Outcome | None:
     """A job that has saved a checkpoint, or was cut off, is under way and does not expire."""
     ours, job = run.envelope.ours, run.job
     deadline = deadline_of(run.envelope, run.options)
-    under_way = ours.cursor is not None or ours.cut_off or ours.crashes or ours.overran
-    if deadline is None or under_way or job.app.store.backend().now() <= deadline:
+    if deadline is None or ours.is_under_way or job.app.store.backend().now() <= deadline:
         return None
     log.info("Job %s %s has expired, and is dropped.", job.name, job.jid)
     return Outcome(run.claim, "drop", ending="expired")

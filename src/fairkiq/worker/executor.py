@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fairkiq.core import crashes
 from fairkiq.core.context import current_run, surrounding_tenant
 from fairkiq.core.errors import ConfigError, UnknownJob
+from fairkiq.core.hooks import call_within
 from fairkiq.core.job import Job
 from fairkiq.core.options import NO_OPTIONS
 from fairkiq.core.outcome import Claim
@@ -36,7 +37,7 @@ class Executor:
         self._around_async_jobs = (*app.hooks.around_async_jobs, *self.async_layers)
         # With async layers, the hop to the thread sees to this.
         self._call_here = self._call
-        if app.hooks.around_threads:
+        if app.hooks.around_def_jobs:
             self._call_here = self._call_in_scopes
 
     def prepare(self, claim: Claim) -> Run:
@@ -134,7 +135,7 @@ class Executor:
 
     def _call_in_scopes(self, run: Run, function: Callable[..., Any]) -> None:
         try:
-            self._app.hooks.on_our_thread(self._call, run, function)
+            call_within(self._app.hooks.around_def_jobs, self._call, run, function)
         except Exception as error:
             run.fail(error)
 

@@ -9,7 +9,9 @@ from msgspec import structs
 
 from fairkiq.backends.protocol import DueSchedules, Schedules
 from fairkiq.client.schedule import read_entry
+from fairkiq.core.cron import NEVER
 from fairkiq.core.errors import StoreError, StoreUnavailable
+from fairkiq.core.hooks import call_within
 from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ log = logging.getLogger("fairkiq")
 POLL = 0.5
 DECLARE_EVERY = 10.0  # so the store follows the newest code, and gets over losing its data
 FORGET_AFTER = 600.0  # until then, a rollback finds a schedule as it was
-PATIENCE = 1.0  # for one schedule, before the next goes ahead beside it
+PATIENCE = 1.0  # less than the gap between looks that the store takes for an absence
 MAX_SLOW = 20
 STAND_BACK = 30.0  # for a worker that has the job, and so knows its options
 
@@ -43,30 +45,32 @@ class Scheduler:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                due = await self._in_thread(self._look)
-                for name, tick, entry in due.schedules if due else ():
-                    if name not in self._firing:
-                        task = group.create_task(self._fire_aside(name, tick, entry, due))
-                        await self._give_time(name, task)
-                if not (due and due.schedules):
+                # What is stuck here is left to other workers.
+                grace = dict.fromkeys(self._strange, STAND_BACK) | dict.fromkeys(
+                    self._firing, NEVER
+                )
+                due = await self._in_thread(self._look, grace)
+                if due and due.schedules:
+                    await self._fire_all(due, group)
+                else:
                     await asyncio.sleep(min(POLL, due.next_tick - due.now) if due else POLL)
 
-    async def _give_time(self, name: str, task: asyncio.Task[None]) -> None:
-        """A policy that hangs for one tenant must not stop every schedule."""
-        self._firing[name] = task
-        await asyncio.wait([task], timeout=PATIENCE)
-        if not task.done():
-            log.warning("The schedule %r is slow to enqueue its job. The others go on.", name)
-        if len(self._firing) >= MAX_SLOW:
-            await asyncio.wait(self._firing.values(), return_when=asyncio.FIRST_COMPLETED)
+    async def _fire_all(self, due: DueSchedules, group: asyncio.TaskGroup) -> None:
+        """One by one, until that takes long: a policy that hangs must not stop every schedule."""
+        patient_until = monotonic() + PATIENCE
+        for name, tick, entry in due.schedules:
+            self._firing[name] = task = group.create_task(self._fire_aside(name, tick, entry, due))
+            await asyncio.wait([task], timeout=max(0, patient_until - monotonic()))
+            if len(self._firing) >= MAX_SLOW:
+                await asyncio.wait(self._firing.values(), return_when=asyncio.FIRST_COMPLETED)
 
-    def _look(self) -> DueSchedules | None:
+    def _look(self, grace: dict[str, float]) -> DueSchedules | None:
         try:
             if monotonic() >= self._declare_at:
-                entries = {name: (mine.entry(), mine.timing) for name, mine in self._mine.items()}
+                entries = self._app.declared.entries()
                 self._store.declare(self._name, entries, not self._declare_at, FORGET_AFTER)
                 self._declare_at = monotonic() + DECLARE_EVERY
-            due = self._store.due(self._name, self._mine, dict.fromkeys(self._strange, STAND_BACK))
+            due = self._store.due(self._name, self._mine, grace)
         except StoreError as error:
             if not isinstance(error, StoreUnavailable) and "" not in self._failing:
                 log.error("Cron schedules cannot be read: %s", error)
@@ -76,7 +80,12 @@ class Scheduler:
         return due
 
     async def _fire_aside(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:
-        await self._in_thread(self._try_to_fire, name, tick, entry, due)
+        slow = "The schedule %r is slow to enqueue its job. The others go on."
+        warning = asyncio.get_running_loop().call_later(PATIENCE, log.warning, slow, name)
+        try:
+            await self._in_thread(self._try_to_fire, name, tick, entry, due)
+        finally:
+            warning.cancel()
         del self._firing[name]
 
     def _try_to_fire(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:
@@ -99,9 +108,8 @@ class Scheduler:
             return
         call = mine.call if mine else stored.call(client.packer, registry)
         ticks, next_tick = timing.plan(due_tick, due.now, due.watched_since)
-        parcels = client.prepare(
-            [structs.replace(call, tick=timing.moment(tick)) for tick in ticks]
-        )
+        calls = [structs.replace(call, tick=timing.moment(tick)) for tick in ticks]
+        parcels = call_within(self._app.hooks.around_callbacks, client.prepare, calls)
         marks = self._app.declared.marks.get(name, ())
         refusals = self._store.fire(self._name, name, marks, due_tick, next_tick, parcels)
         if refusals is not None and (lost := len(ticks) - len(parcels) + len(refusals)):

@@ -49,6 +49,9 @@ class Slots:
         self._chronicle = chronicle
         self._count = count
         self._threads = threads
+        self._call_job = threads.within(app.hooks.around_def_jobs)
+        self._call_hook = threads.within(app.hooks.around_callbacks)
+        self._timeouts = timeouts
         self._wake = wake
         policy = reviewer.policy
         self._gate = Gate(policy, reviewer, self._launch, self._settle) if policy else None
@@ -183,9 +186,9 @@ class Slots:
 
     async def _run_as_task(self, run: Run) -> None:
         began = time.perf_counter()
-        await self._executor.arun(run, self._threads.call)
+        await self._executor.arun(run, self._call_job)
         if run.error is not None and self._is_cancelled(run):
-            await run.outwait_threads()
+            await self._timeouts.outwait_threads(run)
         run.length = time.perf_counter() - began
         if self._tasks.pop(run.claim.token, None):
             self._ran(run)
@@ -212,7 +215,7 @@ class Slots:
     async def _follow_up(self, run: Run, error: BaseException) -> None:
         try:
             can_die = not self._is_cancelled(run)
-            outcome = await follow_up(self._app, self._threads.call, run, error, can_die)
+            outcome = await follow_up(self._app, self._call_hook, run, error, can_die)
         except Exception:
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)

@@ -3,13 +3,14 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from fairkiq.core.hooks import Hooks
+from fairkiq.core.hooks import Scope, call_within
 
 T = TypeVar("T")
 InThread = Callable[..., Awaitable[Any]]
@@ -23,8 +24,7 @@ class Threads:
     They are daemons, since a job that is stuck must not keep its process from ending.
     """
 
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[_Task | None] = SimpleQueue()
         self._ended: deque[_Task] = deque()
@@ -53,7 +53,7 @@ class Threads:
 
         def attempt(_: object) -> None:
             try:
-                results.append(self._hooks.on_our_thread(function, *args))
+                results.append(function(*args))
             except BaseException as error:
                 errors.append(error)
 
@@ -63,6 +63,10 @@ class Threads:
         if errors:
             raise errors[0]
         return results[0]
+
+    def within(self, scopes: Sequence[Scope]) -> InThread:
+        """A `call` for the app's own code."""
+        return partial(self.call, call_within, scopes)
 
     def close(self) -> None:
         for _ in self._threads:

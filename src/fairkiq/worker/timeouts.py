@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -43,7 +43,7 @@ class Timeouts:
     def around(self, run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
         async def async_timed(*args: Any, **kwargs: Any) -> Any:
             run.offloaded = set()
-            with self._watch(run, ASYNC_GRACE):
+            with self._watch(run, ASYNC_GRACE, _deadline(run)):
                 try:
                     async with asyncio.timeout(run.options.timeout) as limit:
                         return await function(*args, **kwargs)
@@ -57,14 +57,20 @@ class Timeouts:
 
     def timed(self, run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self._watch(run, GRACE):
+            with self._watch(run, GRACE, _deadline(run)):
                 return function(*args, **kwargs)
 
         return call
 
+    async def outwait_threads(self, run: Run) -> None:
+        """Those that a cancelled run has left behind are still under its timeout."""
+        deadline = getattr(run, "deadline", None)
+        with self._watch(run, ASYNC_GRACE, deadline) if deadline else nullcontext():
+            await run.outwait_threads()
+
     @contextmanager
-    def _watch(self, run: Run, grace: float) -> Iterator[None]:
-        token, run.deadline = run.claim.token, monotonic() + (run.options.timeout or 0)
+    def _watch(self, run: Run, grace: float, deadline: float) -> Iterator[None]:
+        token, run.deadline = run.claim.token, deadline
         self._watched[token] = run, threading.get_ident()
         try:
             with self._deadlines.watch(token, run.deadline + grace):
@@ -83,3 +89,7 @@ class Timeouts:
             )
         self._stuck = overdue
         return len(overdue)
+
+
+def _deadline(run: Run) -> float:
+    return monotonic() + (run.options.timeout or 0)

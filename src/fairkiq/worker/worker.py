@@ -137,7 +137,8 @@ class Worker:
         self._report = report
         async with AsyncExitStack() as stack:
             stack.enter_context(self._app.metrics.serving(self._terms.queues))
-            self._threads = Threads(self._app.hooks)
+            self._threads = Threads()
+            self._call_back = self._threads.within(self._app.hooks.around_callbacks)
             stack.callback(self._threads.close)
             self._reviewer = reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
             self.switchboard = Switchboard(self.wake, partial(self._backend.require, "checkpoint"))
@@ -157,7 +158,7 @@ class Worker:
             if self._app.policy:
                 await stack.enter_async_context(policy_at_work(self._app.policy))
             for resource in self._app.resources:
-                await resource.open(stack, self._threads.call)
+                await resource.open(stack, self._call_back)
             for hook in self._app.hooks["startup"]:
                 if inspect.isawaitable(result := hook()):
                     await result

@@ -69,12 +69,13 @@ def word_for(job: FaktoryJob, outcome: Outcome, clock: Clock) -> Word:
             return _fail(job, error)
         retry = Fields(outcome.claim.payload).get("retry")  # for when it is revived
         return _copy(job, {VERDICT: _Verdict(job.failures, error), "retry": retry}, retry=BURY)
-    if would_retry and outcome.default_delay and queue == job.queue:
+    news = _new_deadline(outcome)
+    if would_retry and outcome.default_delay and queue == job.queue and not news:
         return _fail(job, error)
     first_failed = job.failure.failed_at if job.failure else clock.after(0)
     failure = Failure(job.failures, max(0, job.retries - job.failures), first_failed, **error)
     at = clock.after(outcome.delay) if outcome.delay else None
-    return _copy(job, {}, at=at, queue=queue, failure=failure)
+    return _copy(job, news, at=at, queue=queue, failure=failure)
 
 
 def verdict_on(job: FaktoryJob, rider: dict[str, Raw]) -> Word | None:
@@ -94,6 +95,14 @@ def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Word:
     copy = structs.replace(job, **{"retry": job.retries, "at": None, **changes})
     copy.carry({**(job.rider() or {}), **riding})
     return Word(job.jid, copy=copy)
+
+
+def _new_deadline(outcome: Outcome) -> dict[str, Any]:
+    """Another client's job gets its deadline at its first failure, and only a copy can carry it."""
+    before, after = outcome.claim.payload, outcome.payload or b""
+    if b'"expires_at"' in after and b'"expires_at"' not in before:
+        return {"fairkiq": Fields(after).get("fairkiq")}
+    return {}
 
 
 def _error_and_queue(job: FaktoryJob, outcome: Outcome) -> tuple[dict[str, Any], str]:

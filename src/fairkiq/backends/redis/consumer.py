@@ -213,5 +213,6 @@ def _move(outcome: Outcome) -> dict[str, object]:
         move |= {
             "group": group_id(lane.tenant or "", hold.job, lane.queue),
             "version": hold.version,
+            "is_new": hold.is_new,
         }
     return move

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 
@@ -33,13 +33,14 @@ class RedisHistory:
 
     def introduce(self, parameters: Mapping[str, Sequence[str]], tenant_key: str) -> None:
         """So that a tool with only the URL finds tenants, and knows which arguments to mask."""
-        self._run(Command("SET", self._keys.tenant_key, tenant_key))
-        fields: list[bytes] = []
-        for name, labels in parameters.items():
-            # Beside the others of that name: a stored job may be another app's, or an older one.
-            fields += name.encode() + encode(labels), encode(labels)
-        for first in range(0, len(fields), 1000):
-            self._run(Command("HSET", self._keys.parameters, *fields[first : first + 1000]))
+        self._set_fields(self._keys.tenant_keys, [(job, tenant_key) for job in ("", *parameters)])
+        # Beside the others of that name: a stored job may be another app's, or an older one.
+        lists = {job: encode(labels).decode() for job, labels in parameters.items()}
+        self._set_fields(self._keys.parameters, [(job + text, text) for job, text in lists.items()])
+
+    def _set_fields(self, key: str, fields: list[tuple[str, str]]) -> None:
+        for first in range(0, len(fields), 500):
+            self._run(Command("HSET", key, *chain(*fields[first : first + 500])))
 
     def parameters(self) -> dict[str, list[list[str]]]:
         fields, found = self._run(Command("HGETALL", self._keys.parameters)), defaultdict(list)
@@ -47,9 +48,9 @@ class RedisHistory:
             found[name.removesuffix(labels).decode()].append(msgspec.json.decode(labels))
         return found
 
-    def tenant_key(self) -> str | None:
-        key: bytes | None = self._run(Command("GET", self._keys.tenant_key))
-        return key.decode() if key else None
+    def tenant_keys(self) -> dict[str, str]:
+        fields = [one.decode() for one in self._run(Command("HGETALL", self._keys.tenant_keys))]
+        return dict(zip(fields[::2], fields[1::2], strict=True))
 
     def series(self, job: str, step: int, slots: range) -> list[Figures]:
         prefix = self._keys.pulse if step == PULSE else self._keys.minute

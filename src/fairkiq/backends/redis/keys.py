@@ -68,7 +68,7 @@ class Keys:
     pulse: str = "fairkiq:pulse:"
     usage: str = "fairkiq:usage:"
     parameters: str = "fairkiq:parameters"
-    tenant_key: str = "fairkiq:tenant_key"
+    tenant_keys: str = "fairkiq:tenant_keys"
 
     # Workers and producers
     leases: str = "fairkiq:leases"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from fairkiq.backends.protocol import DueSchedules
+from fairkiq.backends.protocol import Declaration, DueSchedules
 from fairkiq.backends.redis.groups import groups_of, refusals_in
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Command, Scripts
@@ -21,16 +21,18 @@ class RedisSchedules:
     def declare(
         self,
         app: str,
-        schedules: Mapping[str, tuple[bytes, Timing]],
+        schedules: Sequence[Declaration],
         starting: bool,
         forget_after: float,
     ) -> None:
         now = self._now()
         request = self._scripts.cron_declare.request(
-            *(entry for entry, _ in schedules.values()),
+            *(one.entry for one in schedules),
             app=escape(app),
             starting=starting,
-            schedules=[(name, timing.next_after(now)) for name, (_, timing) in schedules.items()],
+            schedules=[
+                (one.name, one.timing.next_after(now), one.former_names) for one in schedules
+            ],
             forget_after=forget_after,
         )
         self._run(request)

@@ -221,7 +221,7 @@ def enqueue(
         if spec := app.registry.jobs.get(job):
             enqueuer = Enqueuer(app.client, spec)
         elif using["queue"]:
-            if (key := app.admin.tenant_key()) != app.wire.tenant_key:
+            if (key := app.admin.tenant_key(job)) != app.wire.tenant_key:
                 app = stack.enter_context(closing(App(url=app.store.backend().url, tenant_key=key)))
             enqueuer = app.remote(job, queue=using["queue"])
         else:

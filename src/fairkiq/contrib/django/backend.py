@@ -141,7 +141,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         request = msgspec.json.decode(note, type=Request)
         if request.task not in _tasks:
             app.import_jobs()  # and nothing that the store merely names
-        if request.task not in _tasks:
+        if request.task not in _tasks or _tasks[request.task][2] != self.options:
             raise TaskResultDoesNotExist(result_id)
         return self._result(result_id, record, request, _attempts_in(record))
 

@@ -32,7 +32,8 @@ def configured_app() -> App:
     given = options()
     app = App(**{"jobs": [], **{k.lower(): given[k] for k in _OF_THE_APP if k in given}})
     app.discovery.finders.append(_job_modules)
-    app.hooks.around_threads.append(databases.fresh_connections)
+    app.hooks.around_def_jobs.append(databases.fresh_connections)
+    app.hooks.around_callbacks.append(databases.fresh_connections)
     app.hooks.around_async_jobs.append(databases.own_connections)
     if given.get("ON_COMMIT", True):
         app.client.finders += (databases.open_transactions,)

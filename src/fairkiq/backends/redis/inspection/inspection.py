@@ -30,6 +30,10 @@ class Inspection:
         """So that an operator sees what they have just done."""
         self._run(Command("DEL", self._keys.survey))
 
+    def try_a_write(self) -> None:
+        """It raises where an enqueue would: on a replica, or for want of rights or replicas."""
+        self._run(Command("DEL", self._keys.survey), replicated=True, patient=False)
+
     def counts(self) -> dict[str, int]:
         names = ("processed", "failed", "scheduled", "retrying", "dead")
         return dict(zip(names, self._run(self._scripts.totals()), strict=True))

@@ -8,4 +8,5 @@ if redis.call('EXISTS', key) == 0 then return nil end
 local names = {'description', 'created_at', 'total', 'succeeded', 'cancelled', 'closed', 'aborted', 'complete'}
 for i, value in ipairs(redis.call('HMGET', key, unpack(names))) do status[names[i]] = value or nil end
 for _, stage in ipairs({'unrun', 'retrying', 'dead'}) do status[stage] = redis.call('SCARD', members(ARGV[1], stage)) end
+status.dead = status.dead + (redis.call('HGET', key, 'gone') or 0)
 return cjson.encode(status)

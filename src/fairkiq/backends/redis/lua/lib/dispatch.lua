@@ -13,7 +13,7 @@ local function dispatch(payloads, destinations, dead_limits)
     end
     if destinations[i] == '' then
       bury(payloads[i], dead_limits)
-      if ties then finish(ties, 'failed') end
+      if ties then finish(ties, 'failed', nil, true) end
       first, dead = i + 1, dead + 1
     elseif i == #payloads or destinations[i + 1] ~= destinations[i] then
       deliver(destinations[i], payloads, first, i)

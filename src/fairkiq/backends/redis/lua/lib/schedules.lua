@@ -11,7 +11,7 @@ local function timing_of(entry) return string.match(entry or '', '^[^\n]*') end
 local function set_schedule(name, entry, first_tick)
   local timing = timing_of(redis.call('HGET', entries, name))
   local tick = tonumber(redis.call('ZSCORE', ticks, name))
-  if not tick or (timing ~= timing_of(entry) and tick > now()) then
+  if not tick or (timing ~= '' and timing ~= timing_of(entry) and tick > now()) then
     -- `first_tick` was worked out a moment ago, and may have been enqueued since.
     if tick and first_tick <= now() then return false end
     redis.call('ZADD', ticks, first_tick, name)

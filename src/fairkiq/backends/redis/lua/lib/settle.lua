@@ -38,8 +38,8 @@ local function hold_unless_invalidated(move, lane)
   return 'held', move.group
 end
 
--- Carries out request.moves, each {token, to, delay, ending, report, group, version} as far as
--- they apply; see core/outcome.py. ARGV[i + 1] is the payload of the i-th.
+-- Carries out request.moves, each {token, to, delay, ending, report, group, version, is_new} as
+-- far as they apply; see core/outcome.py. ARGV[i + 1] is the payload of the i-th.
 -- Returns how many claims that ended. `ran` says that returned jobs were cut off.
 local function move_jobs(request, ran)
   local claims, ended, returned = KEY.claims .. request.worker, {}, {}
@@ -60,12 +60,12 @@ local function move_jobs(request, ran)
         finish(ties, 'cancelled')
       elseif ENDS[to] then
         if to == 'dead' then bury(move.payload, request.dead) end
-        if ties then finish(ties, move.ending, move.report) end
+        if ties then finish(ties, move.ending, move.report, to == 'dead') end
       else
         local state, place
         if to == 'retry' then state, place = retry(move, ties) end
         if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
-        if to == 'hold' and ties and ties.hold == 'start' then relock(ties) end
+        if move.is_new and ties and ties.hold == 'start' then relock(ties) end
         if not state then returned[#returned + 1] = {lane, move.payload} end
         if tracked then locate(ties, state or 'waiting', place or lane, move.delay) end
       end

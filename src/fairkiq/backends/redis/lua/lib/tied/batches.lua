@@ -1,7 +1,7 @@
 -- A batch is a hash, and three sets of its members that have not succeeded: those that are yet to
 -- end a run, those that will be retried, and the dead. A batch inside another is one member.
 -- Fields:
---   total, succeeded, cancelled, description, created_at, parent
+--   total, succeeded, cancelled, gone (dead, and beyond reviving), description, created_at, parent
 --   closed, aborted, doomed (a member has ended badly), complete, over
 --   on_complete, on_success, on_death: "<delay> <destination>\n<payload>", until it is enqueued
 -- None of it expires while a callback can still come, since that is a payload.
@@ -49,7 +49,8 @@ end
 -- Enqueues the callbacks whose time has come, and then tells the parent.
 function advance(batch)
   local key = KEY.batch .. batch
-  local closed, doomed, aborted, parent = unpack(redis.call('HMGET', key, 'closed', 'doomed', 'aborted', 'parent'))
+  local closed, doomed, aborted, gone, cancelled, parent =
+    unpack(redis.call('HMGET', key, 'closed', 'doomed', 'aborted', 'gone', 'cancelled', 'parent'))
   if not closed then return end
   local complete = redis.call('EXISTS', members(batch, 'unrun')) == 0
   if not (doomed or complete) then return end
@@ -60,7 +61,7 @@ function advance(batch)
     call_back(batch, 'on_complete')
   end
   local over = redis.call('EXISTS', members(batch, 'unrun'), members(batch, 'retrying'), members(batch, 'dead')) == 0
-  local succeeded = over and not aborted and redis.call('HEXISTS', key, 'cancelled') == 0
+  local succeeded = over and not (aborted or gone or cancelled)
   if succeeded then call_back(batch, 'on_success') end
   if over then
     redis.call('HDEL', key, 'on_success', 'on_death')
@@ -73,7 +74,7 @@ function advance(batch)
     keep_batch(parent, now())
     if doomed or (over and not succeeded) then redis.call('HSET', KEY.batch .. parent, 'doomed', 1) end
     if over and restage(parent, batch) then
-      redis.call('HINCRBY', KEY.batch .. parent, succeeded and 'succeeded' or 'cancelled', 1)
+      redis.call('HINCRBY', KEY.batch .. parent, succeeded and 'succeeded' or gone and 'gone' or 'cancelled', 1)
     elseif complete and not over then
       restage(parent, batch, redis.call('EXISTS', members(batch, 'retrying')) == 1 and 'retrying' or 'dead')
     end
@@ -85,7 +86,7 @@ end
 function member_ran(batch, member, stage, count, due)
   if not restage(batch, member, stage) then return end
   if count then redis.call('HINCRBY', KEY.batch .. batch, count, 1) end
-  if stage == 'dead' or count == 'cancelled' then redis.call('HSET', KEY.batch .. batch, 'doomed', 1) end
+  if stage == 'dead' or (count and count ~= 'succeeded') then redis.call('HSET', KEY.batch .. batch, 'doomed', 1) end
   keep_batch(batch, due or now())
   advance(batch)
 end
