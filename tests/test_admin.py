@@ -426,6 +426,7 @@ def test_the_doctor_finds_a_store_that_takes_no_job(make_app, make_server):
     replica = make_server("--replicaof", "127.0.0.1", str(make_server().port))
     for url, cause in (
         (replica.url, "read only"),
+        (make_server("--maxmemory", "1").url, "memory"),
         (f"{server.url}?replicas=1&socket_timeout=0.5", "0 of 1"),
     ):
         [finding] = make_app(url=url).admin.doctor()

@@ -301,8 +301,8 @@ async def test_a_job_that_was_cut_off_does_not_expire(double, make_app, monkeypa
 async def test_another_clients_job_keeps_its_deadline_through_a_retry(double, make_app, caplog):
     caplog.set_level("INFO")
     app, runs = make_app(url=double.url), []
-    app.job(name="work", expires=1000)(lambda: runs.append(1) or 1 / 0)
-    make_app(url=double.url).remote("work", queue="work").enqueue()
+    app.job(name="work", expires=1000)(lambda invite: runs.append(1) or 1 / 0)
+    make_app(url=double.url).remote("work", queue="work").enqueue({"expires_at": 0})
     async with app.worker():
         await until(lambda: double.size("retry") + double.size("schedule"))
     double.double.advance(2000)
@@ -310,6 +310,19 @@ async def test_another_clients_job_keeps_its_deadline_through_a_retry(double, ma
     async with app.worker():
         await until(lambda: "has expired" in caplog.text or len(runs) > 1)
     assert runs == [1]
+
+
+async def test_a_dead_job_that_is_revived_has_not_expired(double, make_app):
+    app, runs = make_app(url=double.url), []
+    app.job(name="work", expires=1000, retry=0)(lambda: runs.append(1) or 1 / 0).enqueue()
+    async with app.worker():
+        await until(lambda: double.size("dead"))
+    double.double.advance(2000)
+    app.store.backend().now = lambda: time.time() + 2000
+    double.make_due("dead")
+    async with app.worker():
+        await until(lambda: double.size("dead"))
+    assert runs == [1, 1]
 
 
 def test_what_it_refuses_is_refused_before_a_commit(double, make_app):

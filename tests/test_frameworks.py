@@ -205,6 +205,11 @@ async def test_flasks_teardown_follows_each_job_and_sees_its_error(app, store, a
         async def layer(job):
             yield
 
+    @app.worker_middleware.add
+    def added_earlier(job):
+        flask.g.job = job
+        yield
+
     init_app(site, app)
     divide = app.job(name="divide", retry=False)(lambda by: 1 / by)
     app.enqueue_many(map(divide.bind, [1, 0]))

@@ -94,7 +94,7 @@ async def test_a_dead_job_that_sidekiq_revives_has_not_expired(app, store, monke
     later = store.now() + 2000
     monkeypatch.setattr(app.store.backend(), "now", lambda: later)
     [dead] = store.take("dead")
-    store.redis.lpush("queue:work", json.dumps(dead | {"enqueued_at": later}))
+    store.redis.lpush("queue:work", json.dumps(dead))
     await drain(app, store)
     assert (runs, len(store.take("dead"))) == ([1, 1], 1)
 

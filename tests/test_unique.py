@@ -66,8 +66,11 @@ class Unsubscribe(Subscribe): ...
 
 class Hook(pydantic.BaseModel, extra="allow"):
     topics: set[str] = set()
-    numbers: set[int] = set()
+    numbers: dict[str, list[set[int]]] = {}
     url: pydantic.HttpUrl | None = None
+
+
+class Links(pydantic.RootModel[dict[str, list[pydantic.HttpUrl]]]): ...
 
 
 @dataclass
@@ -82,6 +85,8 @@ class Point:
         (Subscribe | Unsubscribe, Subscribe(1), Unsubscribe(1)),
         (Hook, Hook(topics=set("abc"), order=1), Hook(topics=set("abc"), order=2)),
         (Hook, Hook(url="https://a.test"), Hook(url="https://b.test")),
+        (Links, Links({"x": ["https://a.test"]}), Links({"x": ["https://b.test"]})),
+        (Hook, Hook(steps=[1, 2]), Hook(steps=[2, 1])),
         (Point, Point(1), Point(2)),
     ],
 )
@@ -102,17 +107,20 @@ async def test_a_job_that_is_held_has_not_started(app, store):
     assert store.locks() == 0
 
 
-async def test_a_job_that_is_held_after_a_run_takes_no_lock(app, store):
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_a_job_that_is_held_after_a_run_takes_no_lock(app, store, by_hand):
     runs = []
     app.tenant_policy(at="run", ttl=0)(lambda request: not runs)
 
-    @app.job(unique=Unique(until="start"), backoff=0)
+    @app.job(unique=Unique(until="start"), backoff=3600 * by_hand)
     def sync(tenant_id):
         runs.append(1)
         raise ValueError
 
     sync.enqueue("acme")
     async with app.worker():
+        if by_hand:
+            await until(app.admin.jobs("retrying").retry)
         await until(app.admin.jobs("held").count)
     assert (sync.enqueue("acme").enqueued, app.admin.tenant("acme").purge()) == (True, 2)
 
@@ -121,8 +129,8 @@ def test_a_models_sets_count_in_any_order_beside_types_that_only_it_can_write(ap
     @app.job(unique=True)
     def handle(hook: Hook): ...
 
-    hooks = [Hook(url="https://a.test", numbers=order) for order in ([0, 8], [8, 0])]
-    assert list(hooks[0].numbers) != list(hooks[1].numbers)
+    hooks = [Hook(url="https://a.test", numbers={"a": [order]}) for order in ([0, 8], [8, 0])]
+    assert hooks[0].model_dump_json() != hooks[1].model_dump_json()
     assert [handle.enqueue(hook).enqueued for hook in hooks] == [True, False]
     store.take_waiting()
 

@@ -1,17 +1,17 @@
 """Works out a new job's ties from its options."""
 
 import dataclasses
-from collections.abc import Set
+from collections.abc import Collection, Set
 from hashlib import blake2s
 from typing import Any
 
-from msgspec import UNSET, Raw, Struct, structs
+from msgspec import UNSET, Struct, structs
 
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.job import Job
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.ties import Ties, Until
-from fairkiq.core.values import encode
+from fairkiq.core.values import encode, encode_canonically
 
 
 def ties_for(
@@ -62,17 +62,22 @@ def _in_order(value: Any) -> Any:
         fields = {name: item for name, item in structs.asdict(value).items() if item is not UNSET}
         return _in_order({**fields, "": value.__struct_config__.tag})
     if hasattr(value, "model_dump"):
-        return {name: _field_in_order(value, name, item) for name, item in sorted(value)}
+        written = value.model_dump(mode="json", by_alias=False, round_trip=True)
+        return _in_order(_with_sets_sorted(written, value))
     if dataclasses.is_dataclass(value):
         return {one.name: _in_order(getattr(value, one.name)) for one in dataclasses.fields(value)}
     return value
 
 
-def _field_in_order(model: Any, name: str, value: Any) -> Any:
-    try:
-        return Raw(encode(_in_order(value)))
-    except TypeError:  # a type that only pydantic can write
-        written = model.model_dump(mode="json", round_trip=True, include={name}).values()
-        return _in_order(
-            [sorted(one, key=encode) if isinstance(value, Set) else one for one in written]
-        )
+def _with_sets_sorted(written: Any, value: Any) -> Any:
+    """Only pydantic can write all of a model, and only the model tells which lists were sets."""
+    if getattr(value, "__pydantic_root_model__", False):
+        return _with_sets_sorted(written, value.root)
+    if isinstance(written, dict):
+        is_dict = isinstance(value, dict) and len(value) == len(written)
+        parts = value.values() if is_dict else [getattr(value, name, None) for name in written]
+        return dict(zip(written, map(_with_sets_sorted, written.values(), parts), strict=True))
+    if isinstance(written, list) and isinstance(value, Collection) and len(value) == len(written):
+        items = list(map(_with_sets_sorted, written, value))
+        return sorted(items, key=encode_canonically) if isinstance(value, Set) else items
+    return written

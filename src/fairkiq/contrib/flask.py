@@ -40,10 +40,14 @@ def init_app(flask: Flask, jobs: App, tenant: Callable[[], TenantId | None] | No
 
     jobs.hooks.around_callbacks.append(flask.app_context)
 
-    @jobs.worker_middleware.add
     def in_app_context(job: Job) -> Iterator[None]:
         with flask.app_context():  # in the chain, so that its teardown sees the job's error
             yield
+
+    if plain_layers := jobs.worker_middleware.split()[1]:
+        jobs.worker_middleware.insert_before(plain_layers[0], in_app_context)
+    else:
+        jobs.worker_middleware.add(in_app_context)
 
 
 def _key() -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from fairkiq.core import checks
+from fairkiq.core.cron import NEVER
 from fairkiq.core.errors import Discard, ProcessCrashed, Retry
 from fairkiq.core.options import Options
 from fairkiq.core.outcome import Claim, Outcome
@@ -92,8 +93,8 @@ def judge(
     )
     is_retried = not hopeless and _has_retries_left(envelope, options, now)
     if deadline := deadline_of(envelope, options):
-        # A retry must not start its clock anew. A dead job must, for any tool that revives it.
-        ours["expires_at"] = deadline if is_retried else None
+        # A retry must not start its clock anew. Whoever revives a dead job wants it run.
+        ours["expires_at"] = deadline if is_retried else NEVER
     # From the payload as it was claimed: what the run did to its arguments is not kept.
     payload = Fields(claim.payload).rewritten(changes, ours)
     if is_retried:

@@ -4,7 +4,8 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -39,6 +40,10 @@ class Metrics:
         self._warned_of_tags = self._warned_of_datadog = False
         self._automatic: Exporter | None = None
         self.configure()
+        if any(map(os.environ.get, DATADOG_VARIABLES)):
+            # Now, since it is slow: later it would stall an enqueue, or be cut in two by a fork.
+            with suppress(ImportError, ValueError):  # which turning it on will report
+                import_module("fairkiq.metrics.datadog")
 
     def configure(
         self, *, tenant_tag: bool = False, tags: Callable[[Job], Mapping[str, object]] | None = None

@@ -101,6 +101,6 @@ class Gate:
             self._hold(run, version, self._reviewer.interval)
 
     def _hold(self, run: Run, version: int, review_in: float) -> None:
-        is_new = run.job.attempt == 1 and not run.envelope.ours.is_under_way
+        is_new = run.envelope.retry_count is None and not run.envelope.ours.is_under_way
         hold = Hold(run.job.name, version, is_new)
         self._settle(Outcome(run.claim, "hold", delay=review_in, hold=hold))

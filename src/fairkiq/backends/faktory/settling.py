@@ -63,13 +63,13 @@ def word_for(job: FaktoryJob, outcome: Outcome, clock: Clock) -> Word:
         return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
 
     error, queue = _error_and_queue(job, outcome)
-    would_retry = job.failures < job.retries
+    would_retry, news = job.failures < job.retries, _new_deadline(outcome)
     if outcome.move == "dead":
-        if job.retries != DROP and not would_retry:
+        if job.retries != DROP and not would_retry and not news:
             return _fail(job, error)
         retry = Fields(outcome.claim.payload).get("retry")  # for when it is revived
-        return _copy(job, {VERDICT: _Verdict(job.failures, error), "retry": retry}, retry=BURY)
-    news = _new_deadline(outcome)
+        riding = {VERDICT: _Verdict(job.failures, error), "retry": retry, **news}
+        return _copy(job, riding, retry=BURY)
     if would_retry and outcome.default_delay and queue == job.queue and not news:
         return _fail(job, error)
     first_failed = job.failure.failed_at if job.failure else clock.after(0)
@@ -98,11 +98,12 @@ def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Word:
 
 
 def _new_deadline(outcome: Outcome) -> dict[str, Any]:
-    """Another client's job gets its deadline at its first failure, and only a copy can carry it."""
-    before, after = outcome.claim.payload, outcome.payload or b""
-    if b'"expires_at"' in after and b'"expires_at"' not in before:
-        return {"fairkiq": Fields(after).get("fairkiq")}
-    return {}
+    """A failure can set a job's deadline or lift it, and only a copy can carry that."""
+    if outcome.payload is None:
+        return {}
+    before = Fields(outcome.claim.payload).get("fairkiq") or {}
+    after = Fields(outcome.payload).get("fairkiq") or {}
+    return {} if before.get("expires_at") == after.get("expires_at") else {"fairkiq": after}
 
 
 def _error_and_queue(job: FaktoryJob, outcome: Outcome) -> tuple[dict[str, Any], str]:

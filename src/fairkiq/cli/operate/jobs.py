@@ -222,6 +222,11 @@ def enqueue(
             enqueuer = Enqueuer(app.client, spec)
         elif using["queue"]:
             if (key := app.admin.tenant_key(job)) != app.wire.tenant_key:
+                if app.registry.jobs:
+                    raise ArgumentError(
+                        f"The job {job!r} is another app's, whose tenant_key is {key!r}. Name "
+                        "that app with --app, or the store alone with --url."
+                    )
                 app = stack.enter_context(closing(App(url=app.store.backend().url, tenant_key=key)))
             enqueuer = app.remote(job, queue=using["queue"])
         else:

@@ -31,8 +31,9 @@ class Inspection:
         self._run(Command("DEL", self._keys.survey))
 
     def try_a_write(self) -> None:
-        """It raises where an enqueue would: on a replica, or for want of rights or replicas."""
-        self._run(Command("DEL", self._keys.survey), replicated=True, patient=False)
+        """It raises where an enqueue would: for want of a primary, rights, room or replicas."""
+        write = Command("SET", f"{self._keys.sent}doctor", "", "PX", 1000)
+        self._run(write, replicated=True, patient=False)
 
     def counts(self) -> dict[str, int]:
         names = ("processed", "failed", "scheduled", "retrying", "dead")
