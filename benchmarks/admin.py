@@ -82,7 +82,8 @@ def fill(bench, app):
         names = ["", *(f"job_{kind}" for kind in range(KINDS))]
         redis.hset(f"fairkiq:minute:{minute}", mapping=dict.fromkeys(names, figures))
         if minute > now // 60 - 2:
-            redis.zadd(f"fairkiq:usage:{minute}", {f"tenant-{n}": n for n in range(1000)})
+            for figure in ("usage", "failing"):
+                redis.zadd(f"fairkiq:{figure}:{minute}", {f"tenant-{n}": n for n in range(1000)})
     for tenant in range(TENANTS):
         app.admin.cron.add(f"report {tenant}", "@yearly", app.remote("report").bind(tenant))
         if tenant % 10 == 0:

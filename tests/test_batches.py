@@ -2,11 +2,13 @@ import random
 import tracemalloc
 
 import pytest
+from sqlalchemy.orm import Session
 from support import jobs
 from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ArgumentError, ConfigError, Denied
+from fairkiq.contrib.sqlalchemy import on_commit
 from fairkiq.testing import fake, inline
 
 EVENTS = ("on_success", "on_complete", "on_death")
@@ -341,3 +343,33 @@ async def test_a_member_that_cannot_be_revived_ends_its_batch(
         assert (status.total, status.dead, status.successful) == (1, 1, False)
     assert (app.admin.batches().total, len(store.take("dead"))) == (0, 1)
     assert sorted(heard) == ["complete", "death"]
+
+
+@pytest.mark.parametrize("way", ["denied", "backlog", "async", "at the commit", "caught"])
+async def test_a_job_that_is_refused_in_silence_rules_out_success(
+    app, batch_of, heard, settle, way
+):
+    app.tenant_policy(at="enqueue")(lambda request: request.tenant != "banned")
+    app.admin.tenant("acme").configure(max_backlog=1)
+    bill = app.job(name="bill", unique=True)(lambda tenant_id, number: None)
+    last = bill.bind("banned" if way == "denied" else "acme", 2)
+    calls = [bill.bind("acme", 1), bill.bind("acme", 1), last]
+    if way == "async":
+        async with batch_of():
+            await app.aenqueue_many(calls)
+    elif way == "at the commit":
+        with Session() as session, on_commit(session):
+            with batch_of():
+                app.enqueue_many(calls)
+            session.commit()
+    elif way == "caught":
+        with batch_of():
+            app.enqueue_many(calls[:2])
+            with pytest.raises(Denied):
+                bill.enqueue("acme", 2)
+    else:
+        with batch_of():
+            app.enqueue_many(calls)
+    await settle()
+    assert sorted(heard) == ["complete", "success"][: 2 if way == "caught" else 1]
+    app.admin.tenant("acme").configure(max_backlog=None)

@@ -286,6 +286,17 @@ def test_find_a_failed_job_by_tenant_retry_it_and_pause_a_tenant(fleet, page, st
     expect(page.get_by_label("Rate")).to_have_value("100/m")
 
 
+def test_follow_a_running_job_and_cancel_it(fleet, page):
+    fleet.worker()
+    ref = jobs.report_until_stopped.enqueue(HOSTILE)
+    wait_for(lambda: ref.status().progress)
+    page.goto(f"/job?place=running&jid={ref.jid}")
+    expect(page.locator("main")).to_contain_text("1 of 2,000: \"'><img")
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("status")).to_contain_text("Asked the job to stop.")
+    wait_for(lambda: ref.status().state == "cancelled")
+
+
 def test_hostile_text_is_text_in_every_field_on_a_phone(page, make_app, store):
     app = make_app(HOSTILE)
     errors = {"error_class": HOSTILE, "error_message": HOSTILE, "error_backtrace": [HOSTILE]}
@@ -304,7 +315,8 @@ def test_hostile_text_is_text_in_every_field_on_a_phone(page, make_app, store):
     info = {"hostname": HOSTILE, "tag": HOSTILE, "version": HOSTILE, "queues": [HOSTILE]}
     store.redis.hset(HOSTILE, "info", json.dumps(info))
     store.redis.hset(f"{HOSTILE}:work", "1", json.dumps({"queue": HOSTILE, "payload": payload}))
-    app.store.backend().history.record({HOSTILE: {"n": 1, "f": 1, "ms": 1, "r9": 1}}, {HOSTILE: 1})
+    figures = {HOSTILE: {"n": 1, "f": 1, "ms": 1, "r9": 1}}
+    app.store.backend().history.record(figures, {HOSTILE: 1}, {HOSTILE: 1})
     app.admin.cron.add(HOSTILE, "@daily", app.remote(HOSTILE).using(tenant=HOSTILE).bind())
     app.batch(description=HOSTILE).__enter__()._leave()
 

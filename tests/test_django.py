@@ -118,6 +118,46 @@ def test_enqueues_wait_for_the_commit_and_a_rollback_leaves_nothing(shop, store)
     assert store.locks() == 5
 
 
+def test_the_testing_kit_sees_through_a_test_cases_transaction(shop):
+    shop.check("""
+        import unittest
+        from django.test import TestCase
+        from fairkiq.testing import fake, inline
+
+        ran = []
+
+        @app.job
+        def chain(left):
+            ran.append(left)
+            with transaction.atomic():
+                if left:
+                    chain.enqueue(left - 1)
+
+        class Case(TestCase):
+            def test_fake(self):
+                with fake(app) as recorded:
+                    chain.enqueue(0)
+                    with suppress(KeyError), transaction.atomic():
+                        chain.enqueue(9)
+                        raise KeyError
+                    with self.captureOnCommitCallbacks(execute=True), transaction.atomic():
+                        chain.enqueue(0)
+                        assert len(recorded) == 1
+                    with transaction.atomic():
+                        chain.enqueue(2)
+                    assert (recorded.drain(), ran) == (5, [0, 0, 2, 1, 0])
+
+            def test_inline(self):
+                ran.clear()
+                with inline(app):
+                    chain.enqueue(2)
+                    assert ran == [2, 1, 0]
+
+        suite = unittest.defaultTestLoader.loadTestsFromTestCase(Case)
+        assert unittest.TextTestRunner().run(suite).wasSuccessful() and not jobs()
+    """)
+
+
 def test_the_dashboard_is_for_staff(shop):
     shop.check("""
         from django.contrib.auth.models import User

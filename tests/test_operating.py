@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 
 import pytest
 from click.testing import CliRunner
+from support import jobs
 from support.server import free_port
 from support.waiting import drain, until, wait_for
 
@@ -129,6 +130,41 @@ async def test_apps_in_one_store_may_each_have_their_own_tenant_key(run, make_ap
     assert app.admin.jobs("scheduled", tenant="acme").count() == 3
     stored = [(job["class"], job.get("org"), job.get("shop")) for job in store.take("schedule")]
     assert set(stored) == {("org_ping", "acme", None), ("shop_ping", None, "acme")}
+
+
+def test_top_and_the_doctor_show_who_fails_and_who_is_paused(run, app, failed, store):
+    busy = {f"busy {number}": 1e6 for number in range(30)}
+    app.store.backend().history.record({"": {"n": 1}}, busy, {})
+    for tenant in ("forgotten", "idle"):
+        app.admin.tenant(tenant).pause()
+    app.job(name="later")(lambda: None).using(tenant="forgotten").enqueue()
+    screen = run("top")
+    assert re.search(r"\nacme +\S+ +2 ", screen) and re.search(r"forgotten .* PAUSED", screen)
+    assert ("busy" in screen.split("Tenant")[1], "idle" in screen) == (True, False)
+    worst = run("tenants", "--by", "failures", "-n", "2", "--json")
+    assert [(one["id"], one["failures"]) for one in worst] == [("acme", 2), ("globex", 1)]
+    store.redis.zadd("dead", dict.fromkeys(range(9000), 0))
+    findings = {finding.check: finding.message for finding in app.admin.doctor()}
+    assert findings["pauses"] == "Jobs wait in a pause of the tenant forgotten (1)."
+    assert findings["dead"].startswith("9,003 jobs are dead.")
+
+
+def test_a_slip_does_not_read_as_good_news(run, app, failed):
+    assert "Did you mean 'charge'?" in run("jobs", "dead", "-j", "billing.tasks.charge")
+    assert "No queue named 'charges'" in run("jobs", "dead", "-q", "charges")
+    assert run("jobs", "retrying", "-j", "charge") == "None.\n"
+    assert "Did you mean 'acme'?" in run("tenants", "pause", "Acme")
+
+
+def test_a_running_job_shows_its_progress_and_can_be_cancelled(run, fleet):
+    worker = fleet.worker()
+    ref = jobs.report_until_stopped.enqueue("rows")
+    wait_for(lambda: ref.status().progress)
+    assert re.search(r"progress +1 of 2,000: rows\n", run("jobs", "show", ref.jid))
+    run("jobs", "cancel", ref.jid)
+    wait_for(lambda: ref.status().state == "cancelled")
+    assert "track=seconds" in run("jobs", "cancel", "unknown", status=1)
+    assert worker.stop() == 0
 
 
 def test_what_is_narrowed_to_a_queue_is_shown(run):

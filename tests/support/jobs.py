@@ -167,6 +167,12 @@ async def offload_until_stopped():
     await asyncio.to_thread(call)
 
 
+@app.job(track=600, queue="hang")
+async def report_until_stopped(message):
+    fairkiq.progress(1, 2000, message)
+    await asyncio.Event().wait()
+
+
 @app.job(track=600, timeout=1, queue="hang")
 async def offload_for_good():
     note("started")

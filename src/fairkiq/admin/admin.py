@@ -20,6 +20,7 @@ from fairkiq.admin.rows import QueueInfo, TenantInfo, Totals, WorkerInfo
 from fairkiq.admin.selection import Filters, Selection
 from fairkiq.admin.store_wire import StoreWire
 from fairkiq.admin.tenant import TenantAdmin
+from fairkiq.client.ref import JobRef
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.routing import Router
@@ -106,6 +107,10 @@ class Admin:
         texts = {name: checks.text(name, text) for name, text in given.items() if text is not None}
         filters = Filters(None if tenant is None else some_tenant(tenant), **texts)
         return Selection(self._inspection, Reader(self._wire(), self._app.registry), place, filters)
+
+    def ref(self, jid: str) -> JobRef:
+        """For the progress of a tracked job, and to cancel it."""
+        return self._app.ref(jid)
 
     def job_names(self) -> dict[str, Sequence[str]]:
         """The jobs that this code or any worker has had, with their positional parameters."""

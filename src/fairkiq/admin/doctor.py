@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fairkiq.admin.job_info import UNREADABLE
 from fairkiq.admin.pages import MAX_COUNT
+from fairkiq.backends.protocol import DEAD_MAX_JOBS
 from fairkiq.core.errors import StoreError
 
 if TYPE_CHECKING:
@@ -75,13 +76,22 @@ def _server(info: dict[str, str]) -> Iterator[Finding]:
 
 
 def _work(admin: "Admin", with_code: Iterable[str]) -> Iterator[Finding]:
-    queues = admin.queues(count=MAX_COUNT)
+    now = admin.overview()
+    queues = now.queues(count=MAX_COUNT)
     if unserved := [f"{queue.name} ({queue.waiting:,})" for queue in queues if queue.unserved]:
         yield Finding("queues", "problem", f"No worker serves {', '.join(unserved)}.")
     else:
         yield Finding("queues", "ok", "Every queue that has jobs is served.")
 
-    workers = admin.workers(count=MAX_COUNT)
+    paused = [(f"the queue {queue.name}", queue.waiting) for queue in queues if queue.paused]
+    paused += [(f"the tenant {one.id}", one.waiting) for one in now.paused_tenants()]
+    if pauses := [f"{name} ({waiting:,})" for name, waiting in paused if waiting]:
+        yield Finding("pauses", "warning", f"Jobs wait in a pause of {', '.join(pauses[:20])}.")
+    if (dead := now.totals().dead) > NEARLY_FULL * DEAD_MAX_JOBS:
+        limit = f"Past dead_max_jobs, by default {DEAD_MAX_JOBS:,}, the oldest are deleted"
+        yield Finding("dead", "warning", f"{dead:,} jobs are dead. {limit}, whoever's they are.")
+
+    workers = now.workers(count=MAX_COUNT)
     rubys = {queue for worker in workers if worker.kind == "sidekiq" for queue in worker.queues}
     known = {*with_code, UNREADABLE}
     samples = [admin.jobs(place) for place in ("scheduled", "retrying", "held")]

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
-from heapq import nsmallest
+from heapq import nlargest, nsmallest
 from typing import TYPE_CHECKING, Any, Literal
 
 from fairkiq.admin.pages import COUNT, Page, page_at, span
@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from fairkiq.backends.redis.inspection.inspection import Inspection
     from fairkiq.backends.redis.survey import Survey
 
-TenantOrder = Literal["waiting", "running", "held", "share", "latency", "name"]
-TENANT_ORDERS = ("waiting", "running", "held", "share", "latency", "name")
+TenantOrder = Literal["waiting", "running", "held", "share", "failures", "latency", "name"]
+TENANT_ORDERS = ("waiting", "running", "held", "share", "failures", "latency", "name")
+
+LOOK_FOR_PAUSES = 200  # among the fullest of the tenants that have a setting
 
 
 class Overview:
@@ -107,15 +109,36 @@ class Overview:
         """Those with jobs, recent work or a setting. `search` is a part of the id."""
         checks.one_of(*TENANT_ORDERS)("order", order)
         loads, running, shares = self._survey.tenants, self._running, self._shares
-        ids = {*loads, *running, *shares, *filter(None, self._scopes)}
+        ids = {*loads, *running, *shares, *self._failures, *filter(None, self._scopes)}
         if search := search.casefold():
             ids = {id for id in ids if search in id.casefold()}
-        at_hand: dict[str, Mapping[str, float]] = {"running": running, "share": shares, "name": {}}
+        at_hand: dict[str, Mapping[str, float]] = {
+            "running": running,
+            "share": shares,
+            "failures": self._failures,
+            "name": {},
+        }
         if (figures := at_hand.get(order)) is None:
             figures = {id: getattr(load, order) for id, load in loads.items()}
         where = span(cursor, count)
         chosen = nsmallest(where.stop, ids, lambda id: (-figures.get(id, 0), id))[where]
         return page_at(where, self.tenants_named(chosen), len(ids))
+
+    def notable_tenants(self, count: int) -> list[TenantInfo]:
+        """The busiest, and then a few that fail the most, or are paused with jobs waiting."""
+        shares, few = self._shares, max(1, count // 3)
+        others = [id for id, _ in self._failures.most_common(few)]
+        others += [tenant.id or "" for tenant in self.paused_tenants()[:few]]
+        busiest = nlargest(count, sorted({*shares, *self._running}), lambda id: shares.get(id, 0))
+        chosen = list(dict.fromkeys(others + busiest))[:count]
+        return self.tenants_named(sorted(chosen, key=lambda id: -shares.get(id, 0)))
+
+    def paused_tenants(self) -> list[TenantInfo]:
+        """Those that have jobs waiting, the fullest first."""
+        loads = self._survey.tenants
+        waiting = {id: loads[id].waiting for id in self._scopes if id in loads and id}
+        fullest = self.tenants_named(nlargest(LOOK_FOR_PAUSES, waiting, waiting.__getitem__))
+        return [one for one in fullest if one.waiting and (one.paused or one.paused_in)]
 
     def tenants_named(self, ids: list[str]) -> list[TenantInfo]:
         scopes = [(id, queue) for id in ids for queue in self._scopes.get(id, ()) if queue]
@@ -125,7 +148,7 @@ class Overview:
 
         def info(id: str, rule: dict[str, Any]) -> TenantInfo:
             load = self._survey.tenants.get(id) or TenantLoad()
-            now = (self._running[id], self._shares.get(id, 0.0), narrowed[id])
+            now = (self._running[id], self._shares.get(id, 0.0), self._failures[id], narrowed[id])
             return TenantInfo(id or None, load.waiting, load.held, load.latency, *now, **rule)
 
         return list(map(info, ids, self._inspection.rules_of((id, None) for id in ids)))
@@ -182,14 +205,27 @@ class Overview:
         return Counter(tenant for tenant, _ in self._work)
 
     @cached_property
+    def _now(self) -> float:
+        return self._inspection.now()
+
+    @property
+    def _last_minutes(self) -> tuple[int, int]:
+        return int(self._now // MINUTE) - 1, int(self._now // MINUTE)
+
+    @cached_property
+    def _failures(self) -> Counter[str]:
+        failures: Counter[str] = Counter()
+        for minute in self._last_minutes:
+            failures.update({id: int(n) for id, n in self._history.failing(minute).items()})
+        return failures
+
+    @cached_property
     def _shares(self) -> dict[str, float]:
-        now = self._inspection.now()
-        minutes = range(int(now // MINUTE) - 1, int(now // MINUTE) + 1)
         used: dict[str, float] = defaultdict(float)
-        for minute in minutes:
+        for minute in self._last_minutes:
             for tenant, ms in self._history.usage(minute).items():
                 used[tenant] += ms
         for tenant, started in self._work:
-            used[tenant] += 1000 * max(0.0, min(now - started, USAGE_WINDOW))
+            used[tenant] += 1000 * max(0.0, min(self._now - started, USAGE_WINDOW))
         everything = sum(used.values())
         return {tenant: ms / everything for tenant, ms in used.items() if ms}

@@ -62,6 +62,8 @@ class TenantInfo(Struct, frozen=True):
     running: int
     share: float
     """Of the worker time that was used in the last minute or two, from 0 to 1."""
+    failures: int
+    """Runs that failed in that time."""
     narrowed: list[Narrowed]
     paused: bool = False
     weight: float | None = None

@@ -259,8 +259,10 @@ class Schedules(Protocol):
 class History(Protocol):
     """What workers have run. A slot is a time divided by a step; see core/history.py."""
 
-    def record(self, jobs: Mapping[str, Figures], usage: Mapping[str, float]) -> None:
-        """`usage` is each tenant's worker time, in milliseconds."""
+    def record(
+        self, jobs: Mapping[str, Figures], usage: Mapping[str, float], failing: Mapping[str, int]
+    ) -> None:
+        """The last two are by tenant: worker time in milliseconds, and failed runs."""
 
     def introduce(self, parameters: Mapping[str, Sequence[str]], tenant_key: str) -> None: ...
 
@@ -277,6 +279,8 @@ class History(Protocol):
     def minute(self, slot: int) -> dict[str, Figures]: ...
 
     def usage(self, slot: int) -> dict[str, float]: ...
+
+    def failing(self, slot: int) -> dict[str, float]: ...
 
 
 class Backend(Protocol):

@@ -1,5 +1,6 @@
 """A set of jobs, and the jobs to enqueue when they have run."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -19,6 +20,8 @@ from fairkiq.core.ties import Ties
 if TYPE_CHECKING:
     from fairkiq.backends.locate import Store
     from fairkiq.client.client import Client
+
+log = logging.getLogger("fairkiq")
 
 entered: ContextVar[tuple["Batch", ...]] = ContextVar("fairkiq.batches", default=())
 """The batches whose blocks are open here, innermost last."""
@@ -99,6 +102,20 @@ class Batch:
         if self._store_it:
             self.client.when_committed(self._store_it)
 
+    def fall_short(self, denial: Denied, at_once: bool = False) -> None:
+        """For a job that could not join, where that raises nothing."""
+        log.warning("Batch %s lacks a job, so its on_success will not come. %s", self.id, denial)
+        abort = partial(self._store.backend().batches.abort, self.id)
+        if at_once:
+            abort()
+        else:
+            self.client.when_committed(abort)
+
+    async def afall_short(self, denial: Denied) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.fall_short, denial)
+
     def __enter__(self) -> Self:
         if self._opened:
             return self._enter(self._joining())
@@ -132,7 +149,8 @@ class Batch:
 
     def _open(self, callbacks: Mapping[str, list[Parcel]]) -> None:
         parcels = {event: found[0] for event, found in callbacks.items() if found}
-        self._parent = parent = surrounding_batch(self.client)
+        outer = surrounding_batch(self.client)
+        self._parent = parent = outer.id if outer else None
         batches = self._store.backend().batches
 
         def open() -> None:
@@ -159,8 +177,8 @@ class Batch:
         return marker is self
 
 
-def surrounding_batch(client: "Client") -> str | None:
-    return next((batch.id for batch in reversed(entered.get()) if batch.client is client), None)
+def surrounding_batch(client: "Client") -> Batch | None:
+    return next((batch for batch in reversed(entered.get()) if batch.client is client), None)
 
 
 def _is_member_of(batch: str | None) -> bool:

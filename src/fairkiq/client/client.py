@@ -6,13 +6,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from fairkiq.backends.protocol import Producer, StoreProducer
-from fairkiq.client.batch import entered, surrounding_batch
+from fairkiq.client.batch import Batch, entered, surrounding_batch
 from fairkiq.client.call import Call
 from fairkiq.client.deferral import Action, Deferral, Finder, OnCommit, after_all, sessions
 from fairkiq.client.packing import Packer
 from fairkiq.client.ref import JobRef
 from fairkiq.client.refs import JID_BYTES, Refs
-from fairkiq.client.shipment import Shipment, denial_for, denials
+from fairkiq.client.shipment import Shipment, denial_for, denials, first_denial
 from fairkiq.client.tracker import Tracker
 from fairkiq.core.middleware import Chain
 from fairkiq.core.outcome import Parcel, Refusal
@@ -44,6 +44,8 @@ class Client:
         self.policy: Engine | None = None
         self.finders: tuple[Finder, ...] = ()
         self.sequel: Sequel | None = None
+        self.test_commits: list[Action] = []
+        """The testing kit calls these before it looks, for transactions that a test holds open."""
 
     def enqueue_one(self, call: Call) -> JobRef:
         producer = self._route(None)
@@ -72,6 +74,8 @@ class Client:
                     shipment.refuse(producer.push(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+            if shipment.denial and (batch := surrounding_batch(self)):
+                batch.fall_short(shipment.denial)
         if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
@@ -90,6 +94,8 @@ class Client:
                     shipment.refuse(await producer.apush(shipment.parcels))
             if strict and shipment.denial:
                 raise shipment.denial
+            if shipment.denial and (batch := surrounding_batch(self)):
+                await batch.afall_short(shipment.denial)
         if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
@@ -115,7 +121,9 @@ class Client:
     def _route(self, instead: Producer | None) -> Producer:
         producer = self._producer()  # in any case, since it sets the process up
         if instead is None and (sessions.get() or (self.finders and self._transactions())):
-            return Deferral(producer, self._on_commit)
+            return Deferral(
+                producer, self._on_commit, partial(_fall_short, surrounding_batch(self))
+            )
         return instead or producer
 
     def _on_commit(self) -> OnCommit | None:
@@ -135,7 +143,7 @@ class Client:
     def _shipments(
         self, calls: Iterable[Call], refs: Refs, producer: Producer
     ) -> Iterator[Shipment]:
-        batch = surrounding_batch(self) if entered.get() else None
+        batch = found.id if entered.get() and (found := surrounding_batch(self)) else None
         deferral = producer if type(producer) is Deferral else None
         numbered, more = zip(calls, refs.jids(), strict=False), True
         while more:
@@ -156,6 +164,11 @@ class Client:
         if denial := denial_for(refusals[0]):
             raise denial
         return JobRef(refusals[0].jid, False, refusals[0].reason, self.tracker)
+
+
+def _fall_short(batch: Batch | None, refusals: list[Refusal]) -> None:
+    if batch and (denial := first_denial(refusals)):
+        batch.fall_short(denial, at_once=True)
 
 
 class _Tray:

@@ -48,7 +48,13 @@ def after_all(transactions: Sequence[OnCommit], action: Action) -> None:
 class Deferral:
     """Stands in for the producer. All but the push has happened when its `push` returns."""
 
-    def __init__(self, producer: StoreProducer, find: Callable[[], OnCommit | None]) -> None:
+    def __init__(
+        self,
+        producer: StoreProducer,
+        find: Callable[[], OnCommit | None],
+        on_refusals: Callable[[list[Refusal]], None],
+    ) -> None:
+        self._on_refusals = on_refusals
         self._producer = producer
         self._find = find
         self.waiting: dict[str, Action | None] = {}
@@ -92,6 +98,7 @@ class Deferral:
                 log.warning(
                     "%s %s was refused at the commit: %s.", parcel.name, parcel.jid, refusal.reason
                 )
+        self._on_refusals(refusals)
         for parcel in parcels:
             if action := self.waiting[parcel.jid]:
                 action()

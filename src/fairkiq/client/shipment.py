@@ -35,6 +35,10 @@ def denial_for(refusal: Refusal) -> Denied | None:
     return Denied(why.format(parcel.name, show(parcel.lane.tenant)), reason) if why else None
 
 
+def first_denial(refusals: list[Refusal]) -> Denied | None:
+    return next(filter(None, map(denial_for, refusals)), None)
+
+
 class Shipment:
     """Use it as a context manager around the push."""
 
@@ -122,7 +126,7 @@ class Shipment:
             self._refs.amend(aboard.pop(id(refusal.parcel)), refusal.jid, refusal.reason)
         self.parcels = [parcel for parcel in self.parcels if id(parcel) in aboard]
         self._positions = list(aboard.values())
-        self.denial = denial_for(refusals[0]) or self.denial
+        self.denial = first_denial(refusals) or self.denial
 
     def __enter__(self) -> None:
         pass

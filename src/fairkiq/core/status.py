@@ -15,6 +15,10 @@ class Progress(Struct, frozen=True):
     total: float | None = None
     message: str | None = None
 
+    def in_words(self) -> str:
+        amount = " of ".join(f"{n:,.12g}" for n in (self.done, self.total) if n is not None)
+        return f"{amount}: {self.message}" if self.message else amount
+
 
 class Report(Struct, frozen=True, omit_defaults=True):
     """What a worker says of an attempt."""
@@ -72,7 +76,7 @@ class BatchStatus(Struct, frozen=True):
     succeeded: int = 0
     closed: bool = False
     aborted: bool = False
-    """Its block raised."""
+    """Its block raised, or a job was refused that should have joined it."""
     complete: bool = False
     """It is closed, and every member has run once."""
     description: str = ""

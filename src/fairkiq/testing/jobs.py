@@ -108,6 +108,7 @@ class Jobs:
 
     def run_one(self) -> Any:
         """Run the next job and return its result. Its error is raised, and it is not retried."""
+        self._recorder.catch_up()
         return self._recorder.loop.run(self._run_one).unwrap()
 
     async def arun_one(self) -> Any:
@@ -116,6 +117,7 @@ class Jobs:
 
     def drain(self) -> int:
         """Run jobs, delayed ones and children too, until none is left. Returns how many."""
+        self._recorder.catch_up()
         count: int = self._recorder.loop.run(self._drain).unwrap()
         return count
 

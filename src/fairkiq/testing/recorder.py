@@ -58,7 +58,13 @@ class Recorder:
         with suppress(ConfigError):  # a test needs no sound URL
             self._on_faktory = is_faktory(app.store.configured_url() or "")
 
+    def catch_up(self) -> None:
+        """With this thread's commits, where a test's own transaction hides them."""
+        for commit in self.app.client.test_commits:
+            commit()
+
     def entries(self) -> list[Entry]:
+        self.catch_up()
         with self._lock:
             return list(self._entries)
 
@@ -83,6 +89,8 @@ class Recorder:
             if parcel.tied:
                 self._books.move(parcel, "running")
         ran = await self.runner.run(parcel, entry.parents, in_thread)
+        if self.app.client.test_commits:
+            await in_thread(self.catch_up)
         with self._lock:
             if (
                 ran.outcome is None

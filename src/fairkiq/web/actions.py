@@ -91,6 +91,11 @@ def jobs(admin: Admin, form: Form) -> str:
     )
 
 
+def cancel(admin: Admin, form: Form) -> str:
+    is_cancelled = admin.ref(form.exact("which").get("jid", "")).cancel()
+    return "Asked the job to stop. It will not run again." if is_cancelled else "!It has ended."
+
+
 def tenant(admin: Admin, form: Form) -> str:
     which = form.exact("which")
     who, queue = admin.tenant(which.get("id", "")), which.get("queue")
@@ -141,5 +146,5 @@ def cron(admin: Admin, form: Form) -> str:
 
 
 ACTIONS: dict[str, Callable[[Admin, Form], str]] = {
-    action.__name__: action for action in (jobs, tenant, queue, worker, cron)
+    action.__name__: action for action in (jobs, cancel, tenant, queue, worker, cron)
 }

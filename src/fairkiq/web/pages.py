@@ -43,12 +43,11 @@ def selection_in(admin: Admin, query: Query) -> Selection:
 
 def overview(admin: Admin, query: Query) -> Context:
     now, span = admin.overview(), _range(query, "5m")
-    using = now.tenants(count=8, order="share")
     return {
         "totals": now.totals(),
         "charts": _charts(admin, None, span),
         "range": span,
-        "using": [tenant for tenant in using if tenant.share or tenant.running],
+        "using": now.notable_tenants(8),
         "queues": now.queues(count=8),
         "failing": admin.jobs("dead").page(count=5).items,
         "policy": admin.policy_stats(),
@@ -101,7 +100,13 @@ def job(admin: Admin, query: Query) -> Context:
     labels = [*names.get(info.job, ()), *[None] * len(shown.args)]
     positional = [(labels[at] or f"#{at + 1}", value) for at, value in enumerate(shown.args)]
     arguments = positional + list(shown.kwargs.items())
-    return {"job": shown, "arguments": arguments, "actions": ACTIONS_FOR[info.place]}
+    status = admin.ref(info.jid).status()
+    return {
+        "job": shown,
+        "arguments": arguments,
+        "actions": ACTIONS_FOR[info.place],
+        "status": status,
+    }
 
 
 def confirm(admin: Admin, query: Query) -> Context:

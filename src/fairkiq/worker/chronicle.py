@@ -30,6 +30,8 @@ class Chronicle:
     def _open_books(self) -> None:
         self.lengths: dict[str, list[float]] = defaultdict(list)
         self.failures: Counter[str] = Counter()
+        self.failing: Counter[str] = Counter()
+        """By tenant, as `usage` is."""
         self.usage: dict[str, float] = defaultdict(float)
         self.waits: list[float] = []
 
@@ -41,7 +43,7 @@ class Chronicle:
             await asyncio.sleep(EVERY - (clock() - started) % EVERY)
 
     async def report(self) -> None:
-        books = self.lengths, self.failures, self.usage, self.waits
+        books = self.lengths, self.failures, self.failing, self.usage, self.waits
         self._open_books()
         if self._store and (books[0] or not self._introduced):
             await self._in_thread(self._send, self._store, *books)
@@ -51,6 +53,7 @@ class Chronicle:
         store: "History",
         lengths: dict[str, list[float]],
         failures: Counter[str],
+        failing: Counter[str],
         usage: dict[str, float],
         waits: list[float],
     ) -> None:
@@ -66,6 +69,6 @@ class Chronicle:
                 labels = {name: job.signature.labels for name, job in self._jobs.items()}
                 store.introduce(labels, self._tenant_key)
                 self._introduced = True
-            store.record(jobs, {tenant: 1000 * seconds for tenant, seconds in usage.items()})
+            store.record(jobs, {tenant: 1000 * time for tenant, time in usage.items()}, failing)
         except StoreError:  # the exchange reports an outage
             self._introduced = False  # the store may come back empty

@@ -209,7 +209,9 @@ class Slots:
         elif self._switchboard.wants_stopped(run.claim) and _is_a_stop(run.error):
             self._settle(Outcome(run.claim, "resume"))
         elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
-            self._chronicle.failures[job.name] += not isinstance(run.error, Discard)
+            if not isinstance(run.error, Discard):
+                chronicle.failures[job.name] += 1
+                chronicle.failing[job.tenant or ""] += 1
             self._spawn(run, self._follow_up(run, run.error), run.context)
 
     async def _follow_up(self, run: Run, error: BaseException) -> None:

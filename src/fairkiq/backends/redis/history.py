@@ -24,12 +24,16 @@ class RedisHistory:
         self._scripts = scripts
         self._keys = scripts.keys
 
-    def record(self, jobs: Mapping[str, Figures], usage: Mapping[str, float]) -> None:
-        heaviest = {name: usage[name] for name in nlargest(MAX_TENANTS, usage, usage.__getitem__)}
-        items = iter(jobs.items())
+    def record(
+        self, jobs: Mapping[str, Figures], usage: Mapping[str, float], failing: Mapping[str, int]
+    ) -> None:
+        items, tenants = (
+            iter(jobs.items()),
+            {"usage": _highest(usage), "failing": _highest(failing)},
+        )
         while page := dict(islice(items, JOBS_AT_ONCE)):
-            self._run(self._scripts.history.request(jobs=page, usage=heaviest))
-            heaviest = {}
+            self._run(self._scripts.history.request(jobs=page, tenants=tenants))
+            tenants = {}
 
     def introduce(self, parameters: Mapping[str, Sequence[str]], tenant_key: str) -> None:
         """So that a tool with only the URL finds tenants, and knows which arguments to mask."""
@@ -65,7 +69,15 @@ class RedisHistory:
         return {job.decode(): _decode(text) for job, text in pairs if job.decode() != ALL}
 
     def usage(self, slot: int) -> dict[str, float]:
-        scores = self._run(Command("ZRANGE", f"{self._keys.usage}{slot}", 0, -1, "WITHSCORES"))
-        return {
-            name.decode(): float(ms) for name, ms in zip(scores[::2], scores[1::2], strict=True)
-        }
+        return self._scores(f"{self._keys.usage}{slot}")
+
+    def failing(self, slot: int) -> dict[str, float]:
+        return self._scores(f"{self._keys.failing}{slot}")
+
+    def _scores(self, key: str) -> dict[str, float]:
+        scores = self._run(Command("ZRANGE", key, 0, -1, "WITHSCORES"))
+        return {name.decode(): float(n) for name, n in zip(scores[::2], scores[1::2], strict=True)}
+
+
+def _highest(figures: Mapping[str, float]) -> dict[str, float]:
+    return {name: figures[name] for name in nlargest(MAX_TENANTS, figures, figures.__getitem__)}

@@ -67,6 +67,7 @@ class Keys:
     minute: str = "fairkiq:minute:"
     pulse: str = "fairkiq:pulse:"
     usage: str = "fairkiq:usage:"
+    failing: str = "fairkiq:failing:"
     parameters: str = "fairkiq:parameters"
     tenant_keys: str = "fairkiq:tenant_keys"
 

@@ -36,6 +36,7 @@ QUEUES: Columns[QueueInfo] = {
 TENANTS: Columns[TenantInfo] = {
     "Tenant": lambda tenant: "(none)" if tenant.id is None else tenant.id,
     ">Worker time": lambda tenant: percent(tenant.share),
+    ">Failures": lambda tenant: tenant.failures,
     ">Running": lambda tenant: tenant.running,
     ">Waiting": lambda tenant: tenant.waiting,
     ">Oldest": lambda tenant: duration(tenant.latency or None),

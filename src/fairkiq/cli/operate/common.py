@@ -102,7 +102,8 @@ class Output:
         limit: int,
         columns: Columns[T],
         plain: Callable[[T], Any] = lambda row: row,
-    ) -> None:
+    ) -> bool:
+        """Returns whether there were any rows."""
         rows: list[T] = []
         cursor, total = None, None
         while not limit or len(rows) < limit:
@@ -116,6 +117,7 @@ class Output:
             click.echo(
                 f"Showing {len(rows):,}{f' of {total:,}' if total else ''}. Use -n for more."
             )
+        return bool(rows)
 
     def table(
         self, rows: list[T], columns: Columns[T], plain: Callable[[T], Any] = lambda row: row
@@ -166,7 +168,7 @@ def table(rows: Iterable[T], columns: Columns[T]) -> "Table":
         grid.add_column(
             heading.lstrip(">"),
             justify="right" if is_number else "left",
-            no_wrap=is_number,
+            no_wrap=is_number or heading == "Jid",  # which is there to be copied
             overflow="fold",
         )
     for row in rows:

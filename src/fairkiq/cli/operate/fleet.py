@@ -17,7 +17,7 @@ from fairkiq.core import formats
 from fairkiq.core.errors import Unsupported
 from fairkiq.core.formats import duration
 from fairkiq.core.limit import Limit
-from fairkiq.core.text import printable
+from fairkiq.core.text import printable, suggest
 
 _in_queue = click.option("-q", "--queue", help="Only in this queue.")
 
@@ -98,7 +98,11 @@ def pause_tenant(app: App, out: Output, tenant: str, queue: str | None) -> None:
     [before] = app.admin.overview().tenants_named([app.admin.tenant(tenant).id])
     app.admin.tenant(tenant).pause(queue=queue)
     is_idle = not (before.waiting or before.held or before.running)
-    out.say(f"Paused {tenant}.{' It has no jobs just now.' * is_idle}", tenant=tenant, paused=True)
+    doubt = ""
+    if is_idle:
+        alike = {one.id for one in app.admin.tenants(search=tenant) if one.id} - {tenant}
+        doubt = f" It has no jobs just now.{suggest(tenant, alike)}"
+    out.say(f"Paused {tenant}.{doubt}", tenant=tenant, paused=True)
 
 
 @tenants.command("resume")

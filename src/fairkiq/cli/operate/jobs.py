@@ -13,7 +13,7 @@ import click
 from msgspec import structs
 
 from fairkiq.admin.job_info import PLACES, UNREADABLE, JobInfo, Place
-from fairkiq.admin.selection import Selection
+from fairkiq.admin.selection import Filters, Selection
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
@@ -61,7 +61,18 @@ def list_jobs(app: App, out: Output, selection: Selection, limit: int, reveal: b
         page = selection.page(cursor, count)
         return page if reveal else structs.replace(page, items=[job.masked(names) for job in page])
 
-    out.pages(read, limit, columns.JOBS, _plain)
+    if not out.pages(read, limit, columns.JOBS, _plain):
+        _doubt(app, selection.filters)
+
+
+def _doubt(app: App, filters: Filters) -> None:
+    """A mistyped filter must not read as good news."""
+    if (name := filters.job) and name not in (names := app.admin.job_names()):
+        near = suggest(name, names) or suggest(name.rpartition(".")[2], names)
+        click.echo(printable(f"No job named {name!r} has been seen.{near}"), err=True)
+    if (name := filters.queue) and not (now := app.admin.overview()).has_queue(name):
+        near = suggest(name, (queue.name for queue in now.queues(count=1000)))
+        click.echo(printable(f"No queue named {name!r} has been seen.{near}"), err=True)
 
 
 @jobs.command()
@@ -78,14 +89,29 @@ def show(app: App, out: Output, jid: str, reveal: bool) -> None:
     ) is None:
         raise click.ClickException(f"There is no job {jid!r}. It may have ended.")
     fields = _plain(job if reveal else job.masked(app.admin.job_names()))
-    rows = {
+    rows: dict[str, Any] = {
         name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
         for name, value in fields.items()
         if value not in (None, [], {})
     }
-    out.facts(fields | {"backtrace": job.backtrace()}, rows)
+    rows["failed attempts"] = rows.pop("attempt") - 1
+    if progress := app.admin.ref(jid).status().progress:
+        rows["progress"] = progress.in_words()
+    out.facts(fields | {"backtrace": job.backtrace(), "progress": progress}, rows)
     for line in () if out.as_json else job.backtrace():
         click.echo(f"    {printable(line)}")
+
+
+@jobs.command()
+@click.argument("jid")
+@with_store
+def cancel(app: App, out: Output, jid: str) -> None:
+    """See that a job with track= never starts again, and ask it to stop if it is running."""
+    ref = app.admin.ref(jid)
+    if not ref.cancel():
+        raise click.ClickException(f"The job {jid!r} has already ended.")
+    is_running = ref.status().state == "running"
+    out.say("Asked it to stop." if is_running else "Cancelled.", jid=jid, running=is_running)
 
 
 def _plain(job: JobInfo) -> dict[str, Any]:

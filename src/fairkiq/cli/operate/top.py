@@ -65,7 +65,7 @@ def _screen(admin: Admin, console: Console) -> Group:
         _rates("Jobs", [period.count for period in pulse], "cyan"),
         _rates("Failures", [period.failures for period in pulse], "red"),
         "",
-        table(now.tenants(count=rows, order="share"), columns.TENANTS),
+        table(now.notable_tenants(rows), columns.TENANTS),
         "",
         table(now.queues(count=rows), columns.QUEUES),
         "",

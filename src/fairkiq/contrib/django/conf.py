@@ -1,7 +1,7 @@
 """From the FAIRKIQ setting to an app."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from django.apps import apps
@@ -9,7 +9,7 @@ from django.conf import settings
 from django.utils.module_loading import module_has_submodule
 
 from fairkiq.app import App
-from fairkiq.contrib.django import databases
+from fairkiq.contrib.django import databases, transactions
 from fairkiq.core import checks
 
 _OF_THE_APP = ("NAME", "URL", "JOBS", "DEFAULTS", "TENANT_KEY", "MAX_PAYLOAD_SIZE", "NAMESPACE")
@@ -36,7 +36,8 @@ def configured_app() -> App:
     app.hooks.around_callbacks.append(databases.fresh_connections)
     app.hooks.around_async_jobs.append(databases.own_connections)
     if given.get("ON_COMMIT", True):
-        app.client.finders += (databases.open_transactions,)
+        app.client.finders += (partial(transactions.open_transactions, app.client),)
+        app.client.test_commits.append(transactions.commit_within_test)
     return app
 
 

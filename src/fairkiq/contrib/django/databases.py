@@ -1,4 +1,4 @@
-"""Transactions and connections. Django looks after them for a request, and we do for a job."""
+"""Connections. Django looks after them for a request, and we do for a job."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -9,14 +9,9 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from fairkiq.client.deferral import OnCommit
 from fairkiq.core.job import Job
 
 _opened: ContextVar[list[str] | None] = ContextVar("fairkiq.connections", default=None)
-
-
-def open_transactions() -> list[OnCommit]:
-    return [one.on_commit for one in connections.all(initialized_only=True) if one.in_atomic_block]
 
 
 @contextmanager

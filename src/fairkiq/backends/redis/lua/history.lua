@@ -1,7 +1,8 @@
 #!lua
 -- Adds to the history of the last minutes, and of the last seconds.
 --
--- Request: jobs {name, or "" for all: {figure: increase}}, usage {tenant: ms}; see core/history.py.
+-- Request: jobs {name, or "" for all: {figure: increase}}, as in core/history.py;
+--   tenants {usage: {tenant: ms}, failing: {tenant: runs}}.
 --include basics
 
 local MINUTE_LASTS, PULSE, PULSE_LASTS, USAGE_LASTS, MAX_TENANTS = 86400 + 120, 5, 900, 180, 1000
@@ -22,8 +23,10 @@ if request.jobs[''] then
   redis.call('EXPIRE', key, PULSE_LASTS)
 end
 
-local usage = KEY.usage .. minute
-for tenant, ms in pairs(request.usage) do redis.call('ZINCRBY', usage, ms, tenant) end
-redis.call('ZREMRANGEBYRANK', usage, 0, -MAX_TENANTS - 1)
-redis.call('EXPIRE', usage, USAGE_LASTS)
+for name, increases in pairs(request.tenants) do
+  local key = (name == 'usage' and KEY.usage or KEY.failing) .. minute
+  for tenant, increase in pairs(increases) do redis.call('ZINCRBY', key, increase, tenant) end
+  redis.call('ZREMRANGEBYRANK', key, 0, -MAX_TENANTS - 1)
+  redis.call('EXPIRE', key, USAGE_LASTS)
+end
 return 1
