@@ -373,3 +373,32 @@ async def test_a_job_that_is_refused_in_silence_rules_out_success(
     await settle()
     assert sorted(heard) == ["complete", "success"][: 2 if way == "caught" else 1]
     app.admin.tenant("acme").configure(max_backlog=None)
+
+
+async def test_a_refusal_rules_out_success_before_a_later_commit(app, batch_of, heard, settle):
+    app.tenant_policy(at="enqueue")(lambda request: request.tenant != "banned")
+    bill = app.job(name="bill")(lambda tenant_id: None)
+    with Session() as session:
+        with batch_of(), on_commit(session):
+            app.enqueue_many([bill.bind("banned")])
+        session.commit()
+    await settle()
+    assert heard == ["complete"]
+
+
+@pytest.mark.parametrize("tries_again", [False, True])
+async def test_a_member_can_make_up_for_a_refusal(app, batch_of, heard, settle, tries_again):
+    answers = [True, False]
+    app.tenant_policy(at="enqueue", ttl=0)(lambda request: answers.pop())
+    bill = app.job(name="bill")(lambda tenant_id: None)
+
+    @app.job(backoff=0)
+    def split():
+        with fairkiq.current_batch():
+            [ref] = app.enqueue_many([bill.bind("acme")])
+            assert ref.enqueued or not tries_again
+
+    with batch_of():
+        split.enqueue()
+    await settle()
+    assert ("success" in heard) == tries_again

@@ -121,10 +121,11 @@ def test_enqueues_wait_for_the_commit_and_a_rollback_leaves_nothing(shop, store)
 def test_the_testing_kit_sees_through_a_test_cases_transaction(shop):
     shop.check("""
         import unittest
+        from asgiref.sync import sync_to_async
         from django.test import TestCase
         from fairkiq.testing import fake, inline
 
-        ran = []
+        ran, tracked = [], app.job(name="tracked", track=60)(lambda: None)
 
         @app.job
         def chain(left):
@@ -152,6 +153,18 @@ def test_the_testing_kit_sees_through_a_test_cases_transaction(shop):
                 with inline(app):
                     chain.enqueue(2)
                     assert ran == [2, 1, 0]
+
+            def test_inline_keeps_the_order_of_an_atomics_jobs(self):
+                ran.clear()
+                with inline(app), transaction.atomic():
+                    for _ in range(30):
+                        chain.enqueue(1)
+                assert ran == [1, 0] * 30
+
+            async def test_async(self):
+                with fake(app) as recorded:
+                    ref = await sync_to_async(transaction.atomic(tracked.enqueue))()
+                    assert (ref.status().state, len(recorded)) == ("waiting", 1)
 
         suite = unittest.defaultTestLoader.loadTestsFromTestCase(Case)
         assert unittest.TextTestRunner().run(suite).wasSuccessful() and not jobs()

@@ -151,7 +151,8 @@ def test_top_and_the_doctor_show_who_fails_and_who_is_paused(run, app, failed, s
 
 def test_a_slip_does_not_read_as_good_news(run, app, failed):
     assert "Did you mean 'charge'?" in run("jobs", "dead", "-j", "billing.tasks.charge")
-    assert "No queue named 'charges'" in run("jobs", "dead", "-q", "charges")
+    app.remote("charge", queue="charge").enqueue()
+    assert "Did you mean 'charge'?" in run("jobs", "dead", "-q", "charges")
     assert run("jobs", "retrying", "-j", "charge") == "None.\n"
     assert "Did you mean 'acme'?" in run("tenants", "pause", "Acme")
 

@@ -125,11 +125,12 @@ async def test_a_job_that_is_held_after_a_run_takes_no_lock(app, store, by_hand)
     assert (sync.enqueue("acme").enqueued, app.admin.tenant("acme").purge()) == (True, 2)
 
 
-def test_a_models_sets_count_in_any_order_beside_types_that_only_it_can_write(app, store):
+@pytest.mark.parametrize("url", [None, "https://a.test"])
+def test_a_models_sets_count_in_any_order(app, store, url):
     @app.job(unique=True)
     def handle(hook: Hook): ...
 
-    hooks = [Hook(url="https://a.test", numbers={"a": [order]}) for order in ([0, 8], [8, 0])]
+    hooks = [Hook(url=url, numbers={"a": [order]}) for order in ([0, 8], [8, 0])]
     assert hooks[0].model_dump_json() != hooks[1].model_dump_json()
     assert [handle.enqueue(hook).enqueued for hook in hooks] == [True, False]
     store.take_waiting()

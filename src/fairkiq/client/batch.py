@@ -62,6 +62,7 @@ class Batch:
         self._store_it: Action | None = None
         """For as long as it is not in the store."""
         self._sessions: set[Session] = set()
+        self._refusal: Denied | None = None
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -88,7 +89,7 @@ class Batch:
         def close(is_whole: bool = True) -> None:
             """Its members may be waiting for a commit that comes after the block, or never."""
             nonlocal aborted
-            aborted |= not is_whole
+            aborted |= not is_whole or self._refusal is not None
             if waiting:
                 waiting.pop().when_settled(close)
             else:
@@ -102,19 +103,16 @@ class Batch:
         if self._store_it:
             self.client.when_committed(self._store_it)
 
-    def fall_short(self, denial: Denied, at_once: bool = False) -> None:
-        """For a job that could not join, where that raises nothing."""
-        log.warning("Batch %s lacks a job, so its on_success will not come. %s", self.id, denial)
-        abort = partial(self._store.backend().batches.abort, self.id)
-        if at_once:
-            abort()
-        else:
-            self.client.when_committed(abort)
+    def note_refusal(self, denial: Denied) -> None:
+        """For a job that could not join, where that raises nothing. The block's end acts on it."""
+        if denial.reason != "batch":
+            self._refusal = denial
 
-    async def afall_short(self, denial: Denied) -> None:
-        import asyncio
-
-        await asyncio.to_thread(self.fall_short, denial)
+    def note_late_refusal(self, denial: Denied | None) -> None:
+        """At a commit, which may come after the block."""
+        if denial and denial.reason != "batch":
+            self._warn_of(denial)
+            self._store.backend().batches.abort(self.id)
 
     def __enter__(self) -> Self:
         if self._opened:
@@ -134,18 +132,25 @@ class Batch:
         return self._enter(self)
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        self._end_block(self._leave(), raised=kind is not None)
+        self._leave()._end_block(raised=kind is not None)
 
     async def __aexit__(self, kind: object, *exception: object) -> None:
         import asyncio
 
-        await asyncio.shield(asyncio.to_thread(self._end_block, self._leave(), kind is not None))
+        await asyncio.shield(asyncio.to_thread(self._leave()._end_block, kind is not None))
 
-    def _end_block(self, was_first: bool, raised: bool) -> None:
-        if was_first:
+    def _end_block(self, raised: bool) -> None:
+        if self._refusal and not raised:
+            self._warn_of(self._refusal)
+        # A member that raises will run again, and its own ending will count.
+        is_spoilt = not _is_member_of(self.id) if raised else self._refusal is not None
+        if self.is_new:
             self.close(aborted=raised)
-        elif raised and not _is_member_of(self.id):  # whose own ending will count
+        elif is_spoilt:
             self.client.when_committed(partial(self._store.backend().batches.abort, self.id))
+
+    def _warn_of(self, denial: Denied) -> None:
+        log.warning("Batch %s lacks a job, so its on_success will not come. %s", self.id, denial)
 
     def _open(self, callbacks: Mapping[str, list[Parcel]]) -> None:
         parcels = {event: found[0] for event, found in callbacks.items() if found}
@@ -170,11 +175,11 @@ class Batch:
         entered.set((*entered.get(), marker))
         return self
 
-    def _leave(self) -> bool:
-        """Returns whether that was the block which opened it."""
+    def _leave(self) -> "Batch":
+        """Returns what stood for it in that block."""
         *outer, marker = entered.get()
         entered.set(tuple(outer))
-        return marker is self
+        return marker
 
 
 def surrounding_batch(client: "Client") -> Batch | None:

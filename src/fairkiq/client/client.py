@@ -75,7 +75,7 @@ class Client:
             if strict and shipment.denial:
                 raise shipment.denial
             if shipment.denial and (batch := surrounding_batch(self)):
-                batch.fall_short(shipment.denial)
+                batch.note_refusal(shipment.denial)
         if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
@@ -95,7 +95,7 @@ class Client:
             if strict and shipment.denial:
                 raise shipment.denial
             if shipment.denial and (batch := surrounding_batch(self)):
-                await batch.afall_short(shipment.denial)
+                batch.note_refusal(shipment.denial)
         if type(producer) is Deferral and producer.waiting:
             producer.refs = refs.pinned()
         if self.sequel:
@@ -122,7 +122,7 @@ class Client:
         producer = self._producer()  # in any case, since it sets the process up
         if instead is None and (sessions.get() or (self.finders and self._transactions())):
             return Deferral(
-                producer, self._on_commit, partial(_fall_short, surrounding_batch(self))
+                producer, self._on_commit, partial(_tell_of_refusals, surrounding_batch(self))
             )
         return instead or producer
 
@@ -166,9 +166,9 @@ class Client:
         return JobRef(refusals[0].jid, False, refusals[0].reason, self.tracker)
 
 
-def _fall_short(batch: Batch | None, refusals: list[Refusal]) -> None:
-    if batch and (denial := first_denial(refusals)):
-        batch.fall_short(denial, at_once=True)
+def _tell_of_refusals(batch: Batch | None, refusals: list[Refusal]) -> None:
+    if batch:
+        batch.note_late_refusal(first_denial(refusals))
 
 
 class _Tray:

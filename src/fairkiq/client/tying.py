@@ -5,7 +5,7 @@ from collections.abc import Collection, Set
 from hashlib import blake2s
 from typing import Any
 
-from msgspec import UNSET, Struct, structs
+from msgspec import UNSET, Raw, Struct, structs
 
 from fairkiq.core.errors import ArgumentError
 from fairkiq.core.job import Job
@@ -62,15 +62,18 @@ def _in_order(value: Any) -> Any:
         fields = {name: item for name, item in structs.asdict(value).items() if item is not UNSET}
         return _in_order({**fields, "": value.__struct_config__.tag})
     if hasattr(value, "model_dump"):
-        written = value.model_dump(mode="json", by_alias=False, round_trip=True)
-        return _in_order(_with_sets_sorted(written, value))
+        try:
+            return Raw(encode(_in_order(vars(value) | (value.model_extra or {}))))
+        except TypeError:  # a type that only pydantic can write
+            written = value.model_dump(mode="json", by_alias=False, round_trip=True)
+            return _in_order(_with_sets_sorted(written, value))
     if dataclasses.is_dataclass(value):
         return {one.name: _in_order(getattr(value, one.name)) for one in dataclasses.fields(value)}
     return value
 
 
 def _with_sets_sorted(written: Any, value: Any) -> Any:
-    """Only pydantic can write all of a model, and only the model tells which lists were sets."""
+    """Only the model tells which of the lists that it has written were sets."""
     if getattr(value, "__pydantic_root_model__", False):
         return _with_sets_sorted(written, value.root)
     if isinstance(written, dict):

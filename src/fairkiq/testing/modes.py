@@ -29,6 +29,7 @@ def _recording(app: "App", at_once: bool) -> Iterator[Jobs]:
         app.client.sequel = recorder
         try:
             yield Jobs(recorder)
+            recorder.catch_up()
         finally:
             app.client.sequel = before
             app.store.shut_out(recorder.runner)

@@ -59,7 +59,7 @@ class Recorder:
             self._on_faktory = is_faktory(app.store.configured_url() or "")
 
     def catch_up(self) -> None:
-        """With this thread's commits, where a test's own transaction hides them."""
+        """With the commits that a test's own transaction hides."""
         for commit in self.app.client.test_commits:
             commit()
 
@@ -199,11 +199,13 @@ class Recorder:
     @property
     def records(self) -> Books:
         self.require("track")
+        self.catch_up()
         return self._books
 
     @property
     def batches(self) -> "_Batches":
         self.require("batch")
+        self.catch_up()
         return _Batches(self, self._books)
 
     def require(self, feature: str) -> None:

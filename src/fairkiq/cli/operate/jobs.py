@@ -67,12 +67,13 @@ def list_jobs(app: App, out: Output, selection: Selection, limit: int, reveal: b
 
 def _doubt(app: App, filters: Filters) -> None:
     """A mistyped filter must not read as good news."""
+    hints = ""
     if (name := filters.job) and name not in (names := app.admin.job_names()):
-        near = suggest(name, names) or suggest(name.rpartition(".")[2], names)
-        click.echo(printable(f"No job named {name!r} has been seen.{near}"), err=True)
+        hints += suggest(name, names) or suggest(name.rpartition(".")[2], names)
     if (name := filters.queue) and not (now := app.admin.overview()).has_queue(name):
-        near = suggest(name, (queue.name for queue in now.queues(count=1000)))
-        click.echo(printable(f"No queue named {name!r} has been seen.{near}"), err=True)
+        hints += suggest(name, (queue.name for queue in now.queues(count=1000)))
+    if hints:
+        click.echo(printable(hints.strip()), err=True)
 
 
 @jobs.command()
