@@ -102,10 +102,15 @@ class Server:
 
     def take_raw(self, key):
         key = self.prefix + key if isinstance(key, str) else key
-        is_set = self.redis.type(key) == b"zset"
-        items = self.redis.zrange(key, 0, -1) if is_set else self.redis.lrange(key, 0, -1)[::-1]
-        self.redis.delete(key)
-        return items
+        # In one step, or a job that arrives in between would be deleted unseen.
+        script = """
+            local is_set = redis.call('TYPE', KEYS[1]).ok == 'zset'
+            local items = redis.call(is_set and 'ZRANGE' or 'LRANGE', KEYS[1], 0, -1)
+            redis.call('DEL', KEYS[1])
+            return {is_set and 1 or -1, items}
+        """
+        order, items = self.redis.eval(script, 1, key)
+        return items[::order]
 
     def take(self, key):
         return [json.loads(item) for item in self.take_raw(key)]
