@@ -227,7 +227,9 @@ async def test_no_payload_lives_only_in_a_key_that_expires(app, store):
     assert (store.redis.get("stat:processed"), len(store.take("schedule"))) == (b"2", 1)
 
 
-async def test_memory_is_flat_over_reconnects_and_tenants(make_app, app, store, proxy):
+async def test_memory_is_flat_over_reconnects_and_tenants(make_app, app, store, proxy, monkeypatch):
+    # History holds a few objects for each job until it is reported, which would look like a leak.
+    monkeypatch.setattr("fairkiq.worker.chronicle.EVERY", 0.05)
     worker_app = make_app(url=proxy.url)
     worker_app.tenant_policy(at="run", max_size=100)(lambda request: True)
     worker_app.job(name="work")(lambda: None)
@@ -244,4 +246,4 @@ async def test_memory_is_flat_over_reconnects_and_tenants(make_app, app, store, 
 
     async with worker_app.worker():
         before = await objects_after(200)
-        assert await objects_after(1000) - before < 10_000  # one for each job
+        assert await objects_after(1000) - before < 5_000  # one for every other job
