@@ -208,6 +208,13 @@ def test_a_job_may_fork_and_terminate_processes(fleet):
     assert "Quiet" not in worker.log
 
 
+def test_a_forked_process_dies_of_term_from_its_first_moment(fleet):
+    fleet.worker()
+    jobs.terminate_newborns.enqueue(3)
+    done = fleet.noted("done")[0]
+    assert (done["codes"], done["blocked"]) == ([-15], [])
+
+
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
 def test_what_a_job_started_ends_with_its_worker(fleet, store, signal):
     jobs.shell_out.enqueue()

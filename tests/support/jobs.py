@@ -107,6 +107,18 @@ def use_a_pool():
         note("done", result=pool.map(abs, [-1, -2]))
 
 
+@app.job
+def terminate_newborns(count):
+    codes = set()
+    for _ in range(count):
+        process = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
+        process.start()
+        process.terminate()
+        process.join()
+        codes.add(process.exitcode)
+    note("done", codes=list(codes), blocked=list(signal.pthread_sigmask(signal.SIG_BLOCK, [])))
+
+
 def enqueue_quick(number):
     quick.enqueue(number)
 

@@ -99,7 +99,7 @@ class Child:
         for name in SIGNALS:
             number = signal.Signals[f"SIG{name}"]
             signal.signal(number, lambda *_, name=name: self._signal(name))
-        os.register_at_fork(after_in_child=_restore_signals)
+        _keep_handlers_from_forks()
 
     def _obey(self) -> None:
         with suppress(OSError):
@@ -126,10 +126,26 @@ class Child:
         self._loop.call_soon_threadsafe(lambda: self._worker and action(self._worker))
 
 
-def _restore_signals() -> None:
-    """A process that a job forks must die of TERM like any other."""
-    for name in SIGNALS:
-        signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_DFL)
+def _keep_handlers_from_forks() -> None:
+    """A process that a job forks must die of TERM like any other.
+
+    It is born with our handlers, which would swallow an early signal. So signals wait out the fork.
+    """
+    numbers = [signal.Signals[f"SIG{name}"] for name in SIGNALS]
+    forker = threading.local()
+
+    def block() -> None:
+        forker.mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forker.mask)
+
+    def restore_defaults() -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore_defaults)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
