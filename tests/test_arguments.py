@@ -243,7 +243,7 @@ values = st.recursive(
 def test_any_value_is_refused_exactly_when_json_would_change_it(value):
     try:
         survives = repr(json.loads(json.dumps(value, allow_nan=False))) == repr(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         survives = False
     try:
         assert repr(json.loads(bytes(Codec("It").dump(value)))) == repr(value)

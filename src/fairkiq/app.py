@@ -6,7 +6,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import StoreProducer
@@ -44,23 +44,19 @@ if TYPE_CHECKING:
     from fairkiq.worker.settings import WorkerOptions
     from fairkiq.worker.worker import Worker
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 Policy = Callable[[PolicyRequest], bool | Awaitable[bool]]
 Role = Literal["client", "worker"]
 
 
-class _Performer(Protocol[P, R]):
-    def perform(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+class _Performer[**P, R](Protocol):
+    def perform[**P, R](self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class _JobDecorator(Protocol):
     @overload
-    def __call__(self, target: type[_Performer[P, R]], /) -> JobDef[P, R]: ...
+    def __call__[**P, R](self, target: type[_Performer[P, R]], /) -> JobDef[P, R]: ...
     @overload
-    def __call__(self, target: Callable[P, R], /) -> JobDef[P, R]: ...
+    def __call__[**P, R](self, target: Callable[P, R], /) -> JobDef[P, R]: ...
 
 
 class App:
@@ -113,7 +109,7 @@ class App:
         self._lock = threading.RLock()
 
     @cached_property
-    def admin(self) -> "Admin":
+    def admin(self) -> Admin:
         from fairkiq.admin.admin import Admin  # most programs never need it
 
         return Admin(self)
@@ -122,9 +118,9 @@ class App:
         return f"<App {self.name!r}>"
 
     @overload
-    def job(self, target: type[_Performer[P, R]], /) -> JobDef[P, R]: ...
+    def job[**P, R](self, target: type[_Performer[P, R]], /) -> JobDef[P, R]: ...
     @overload
-    def job(self, target: Callable[P, R], /) -> JobDef[P, R]: ...
+    def job[**P, R](self, target: Callable[P, R], /) -> JobDef[P, R]: ...
     @overload
     def job(self, /, **options: Unpack[JobOptions]) -> _JobDecorator: ...
     def job(self, target: Any = None, /, **options: Any) -> Any:
@@ -194,7 +190,7 @@ class App:
         expression: str,
         call: Call,
         *,
-        tz: "str | ZoneInfo" = "UTC",
+        tz: str | ZoneInfo = "UTC",
         catch_up: CatchUp = "latest",
         name: str | None = None,
     ) -> None:
@@ -202,11 +198,11 @@ class App:
         self.declared.add(schedule(self.client.packer, expression, call, tz, catch_up), name)
 
     @overload
-    def tenant_policy(self, function: Policy, /) -> "TenantPolicy": ...
+    def tenant_policy(self, function: Policy, /) -> TenantPolicy: ...
     @overload
     def tenant_policy(
         self, /, **options: Unpack[PolicyArguments]
-    ) -> Callable[[Policy], "TenantPolicy"]: ...
+    ) -> Callable[[Policy], TenantPolicy]: ...
     def tenant_policy(self, function: Any = None, /, **options: Any) -> Any:
         """Let a function, `def` or `async def`, say whether a tenant's job may go ahead."""
         from fairkiq.policy.engine import Engine
@@ -231,13 +227,13 @@ class App:
         return register if function is None else register(function)
 
     @overload
-    def resource(self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
+    def resource[T](self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
     @overload
-    def resource(self, function: Callable[[], Iterator[T]], /) -> Resource[T]: ...
+    def resource[T](self, function: Callable[[], Iterator[T]], /) -> Resource[T]: ...
     @overload
-    def resource(self, function: Callable[[], Awaitable[T]], /) -> Resource[T]: ...
+    def resource[T](self, function: Callable[[], Awaitable[T]], /) -> Resource[T]: ...
     @overload
-    def resource(self, function: Callable[[], T], /) -> Resource[T]: ...
+    def resource[T](self, function: Callable[[], T], /) -> Resource[T]: ...
     def resource(self, function: Any, /) -> Resource[Any]:
         """What `function` returns or yields is opened once for each worker. Jobs `.get()` it."""
         self.resources.append(resource := Resource[Any](function))
@@ -250,7 +246,7 @@ class App:
         """
         self.propagated.add(variable, annotation)
 
-    def on(self, event: Event) -> Callable[[F], F]:
+    def on[F: Callable[..., Any]](self, event: Event) -> Callable[[F], F]:
         """Add a hook. "error" and "death" hooks take (job, error); the others take nothing."""
         self.hooks[event]  # refuses a wrong name here, and so also a bare @app.on
 
@@ -260,15 +256,15 @@ class App:
 
         return add
 
-    def configure_client(self, function: F) -> F:
+    def configure_client[F: Callable[..., Any]](self, function: F) -> F:
         """Run `function` once, before the first enqueue of a process that only produces."""
         return self._configure("client", function)
 
-    def configure_worker(self, function: F) -> F:
+    def configure_worker[F: Callable[..., Any]](self, function: F) -> F:
         """Run `function` once, before a worker starts in this process."""
         return self._configure("worker", function)
 
-    def worker(self, **options: "Unpack[WorkerOptions]") -> "Worker":
+    def worker(self, **options: Unpack[WorkerOptions]) -> Worker:
         """A worker inside this program: `async with app.worker(concurrency=10): ...`."""
         from fairkiq.worker.settings import worker_settings
         from fairkiq.worker.worker import Worker
@@ -286,7 +282,7 @@ class App:
             self.policy.close()
         self.store.close()
 
-    def _configure(self, role: Role, function: F) -> F:
+    def _configure[F: Callable[..., Any]](self, role: Role, function: F) -> F:
         checks.plain_function(f"What configure_{role} runs", function)
         with self._lock:
             self._configuration[role].append(function)

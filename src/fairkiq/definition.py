@@ -1,7 +1,7 @@
 """What `@app.job` makes of a function."""
 
 import functools
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fairkiq.client.call import Call
 from fairkiq.client.client import Client
@@ -10,11 +10,8 @@ from fairkiq.core import celery
 from fairkiq.core.options import NO_OVERRIDES, Overrides, UsingOptions, overridden
 from fairkiq.core.registry import JobSpec
 
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
 
-
-class Enqueuer(Generic[P, R]):
+class Enqueuer[**P, R]:
     """A job that can be enqueued, with the options that `using` has gathered."""
 
     def __init__(self, client: Client, spec: JobSpec, overrides: Overrides = NO_OVERRIDES) -> None:
@@ -31,7 +28,7 @@ class Enqueuer(Generic[P, R]):
     def queue(self) -> str:
         return self.overrides.queue or self._spec.queue
 
-    def using(self, **options: Unpack[UsingOptions]) -> "Enqueuer[P, R]":
+    def using(self, **options: Unpack[UsingOptions]) -> Enqueuer[P, R]:
         """The same job with other options. They never share a call with its arguments."""
         return Enqueuer(self._client, self._spec, overridden(self.overrides, options))
 
@@ -51,14 +48,14 @@ class Enqueuer(Generic[P, R]):
         return f"<{type(self).__name__} {self.name!r} queue={self.queue!r}>"
 
 
-class JobDef(Enqueuer[P, R]):
+class JobDef[**P, R](Enqueuer[P, R]):
     """A registered job. Calling it is still a plain call."""
 
     def __init__(self, client: Client, spec: JobSpec) -> None:
         super().__init__(client, spec)
         functools.update_wrapper(self, spec.target, updated=())
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__[**P, R](self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         target = self._spec.target
         result: R = (target().perform if self._spec.is_class else target)(*args, **kwargs)
         return result

@@ -17,7 +17,7 @@ class Discovery:
         self._packages = None if packages is None else checks.each(checks.text)("jobs", packages)
         self.finders: list[Callable[[], Iterable[str]]] = []
         """Each names more modules, for a framework that knows where they are."""
-        self._parent = beside.get("__package__") or ""
+        self._parent: str = getattr(beside.get("__spec__"), "parent", "")
         self._file = beside.get("__file__")
 
     def import_all(self) -> None:

@@ -46,7 +46,7 @@ class BatchInfo(Struct, frozen=True):
 class Admin:
     """Changes are kept in the store, and hold for the whole fleet from its next claim."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         self._app = app
         self._store = app.store
         self.cron = CronAdmin(app.store, app.client.packer, app.name)
@@ -183,7 +183,7 @@ class Admin:
         return Router(self._app.registry.jobs, self._wire())
 
     @property
-    def _inspection(self) -> "Inspection":
+    def _inspection(self) -> Inspection:
         return self._store.backend().inspection
 
     def _signal(self, identity: str, name: str) -> None:

@@ -33,19 +33,19 @@ class ScheduleStatus(Struct, frozen=True):
     declared: bool
     """In code, and not at run time."""
 
-    def masked(self, parameters: Mapping[str, Sequence[str]]) -> "ScheduleStatus":
+    def masked(self, parameters: Mapping[str, Sequence[str]]) -> ScheduleStatus:
         return structs.replace(self, args=masked_args(self.args, parameters.get(self.job, ())))
 
 
 class CronAdmin:
     """This app's schedules. Those added here outlive deploys, and any of its workers runs them."""
 
-    def __init__(self, store: "Store", packer: "Packer", app_name: str | None) -> None:
+    def __init__(self, store: Store, packer: Packer, app_name: str | None) -> None:
         self._store = store
         self._packer = packer
         self._app = app_name or ""
 
-    def of(self, app_name: str) -> "CronAdmin":
+    def of(self, app_name: str) -> CronAdmin:
         """Another app's, to list and to remove."""
         return CronAdmin(self._store, self._packer, app_name)
 
@@ -55,7 +55,7 @@ class CronAdmin:
         expression: str,
         call: Call,
         *,
-        tz: "str | ZoneInfo" = "UTC",
+        tz: str | ZoneInfo = "UTC",
         catch_up: CatchUp = "latest",
     ) -> None:
         """It replaces one of the same name. Adding the same again changes nothing."""

@@ -25,7 +25,7 @@ class Finding(Struct, frozen=True):
 
 
 def examine(
-    admin: "Admin", inspection: "Inspection", name: str, own_jobs: Iterable[str]
+    admin: Admin, inspection: Inspection, name: str, own_jobs: Iterable[str]
 ) -> Iterator[Finding]:
     try:
         info = inspection.server()
@@ -75,7 +75,7 @@ def _server(info: dict[str, str]) -> Iterator[Finding]:
         )
 
 
-def _work(admin: "Admin", with_code: Iterable[str]) -> Iterator[Finding]:
+def _work(admin: Admin, with_code: Iterable[str]) -> Iterator[Finding]:
     now = admin.overview()
     queues = now.queues(count=MAX_COUNT)
     if unserved := [f"{queue.name} ({queue.waiting:,})" for queue in queues if queue.unserved]:

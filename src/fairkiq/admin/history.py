@@ -27,7 +27,7 @@ class JobHistory(Struct, frozen=True):
 class HistoryAdmin:
     """The last period is still being filled."""
 
-    def __init__(self, store: "Store") -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
 
     def minutes(self, job: str | None = None, count: int = 60, width: int = 1) -> list[Period]:

@@ -68,7 +68,7 @@ class JobInfo(Struct, frozen=True):
         try:
             stored = Fields(self.payload).get("error_backtrace") or []
             return list(map(str, stored)) if isinstance(stored, list) else backtrace_lines(stored)
-        except (BadPayload, ValueError, TypeError, zlib.error):
+        except BadPayload, ValueError, TypeError, zlib.error:
             return []
 
     def summary(self, width: int = 120) -> str:
@@ -77,7 +77,7 @@ class JobInfo(Struct, frozen=True):
         text = ", ".join([*map(_brief.repr, self.args[:20]), *named])
         return text if len(text) <= width else f"{text[: width - 3]}..."
 
-    def masked(self, parameters: Mapping[str, Sequence[str]]) -> "JobInfo":
+    def masked(self, parameters: Mapping[str, Sequence[str]]) -> JobInfo:
         args = masked_args(self.args, parameters.get(self.job, ()))
         if args and Fields(self.payload).get("encrypt"):  # Sidekiq Enterprise's last argument
             args[-1] = MASK

@@ -32,7 +32,7 @@ class Overview:
     """Each part of the store is read once, so make another for fresh figures."""
 
     def __init__(
-        self, inspection: "Inspection", history: "History", registry: Registry, router: Router
+        self, inspection: Inspection, history: History, registry: Registry, router: Router
     ) -> None:
         self._inspection = inspection
         self._history = history
@@ -176,7 +176,7 @@ class Overview:
         return page_at(where := span(cursor, count), workers[where], len(workers))
 
     @cached_property
-    def _survey(self) -> "Survey":
+    def _survey(self) -> Survey:
         return self._inspection.survey()
 
     @cached_property
@@ -184,7 +184,7 @@ class Overview:
         return self._inspection.scopes()
 
     @cached_property
-    def _processes(self) -> list["Process"]:
+    def _processes(self) -> list[Process]:
         fleet = self._inspection.fleet
         return fleet.processes(fleet.identities())
 

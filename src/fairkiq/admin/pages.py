@@ -1,18 +1,16 @@
 """One page of a listing."""
 
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from fairkiq.core import checks
 
-T = TypeVar("T")
 COUNT = 50
 MAX_COUNT = 1000
 
 
-class Page(Struct, Generic[T], frozen=True):
+class Page[T](Struct, frozen=True):
     items: list[T]
     cursor: str | None = None
     """Pass it back for the next page. None on the last."""
@@ -42,5 +40,5 @@ def span(cursor: str | None, count: int) -> slice:
     return slice(start := int(cursor or 0), start + checked_count(count))
 
 
-def page_at(where: slice, items: Sequence[T], total: int) -> Page[T]:
+def page_at[T](where: slice, items: Sequence[T], total: int) -> Page[T]:
     return Page(list(items), str(where.stop) if where.stop < total else None, total)

@@ -73,7 +73,7 @@ class Selection:
 
     def __init__(
         self,
-        inspection: "Inspection",
+        inspection: Inspection,
         reader: Reader,
         place: Place,
         filters: Filters,
@@ -86,12 +86,12 @@ class Selection:
         self.filters = filters
         self._marks = marks
 
-    def snapshot(self, most: int | None = None, until: datetime | None = None) -> "Selection":
+    def snapshot(self, most: int | None = None, until: datetime | None = None) -> Selection:
         """The jobs that match now, and none that come later than that, or than `until`."""
         jobs = (job for job in self if not (until and job.arrived_after(until)))
         return self.only(job.mark for job in islice(jobs, most))
 
-    def only(self, marks: Iterable[int]) -> "Selection":
+    def only(self, marks: Iterable[int]) -> Selection:
         """Those of these jobs that are still as they were; see `JobInfo.mark`."""
         return Selection(self._inspection, self._reader, self.place, self.filters, Counter(marks))
 
@@ -142,7 +142,7 @@ class Selection:
         """Enqueue them ahead of their time. The policy is asked again about held ones."""
         self.check("run_now")
 
-        def enqueued(stored: "Stored", info: JobInfo) -> Parcel | None:
+        def enqueued(stored: Stored, info: JobInfo) -> Parcel | None:
             fields = Fields(info.payload)
             changes: dict[str, Any] = {"enqueued_at": time.time()}
             if self.place in ("retrying", "dead") and info.attempt > 1:
@@ -160,7 +160,7 @@ class Selection:
         self.check("set_priority")
         checks.priority("priority", priority)
 
-        def reranked(stored: "Stored", info: JobInfo) -> Parcel | None:
+        def reranked(stored: Stored, info: JobInfo) -> Parcel | None:
             if info.priority == priority:
                 return None
             payload = Fields(info.payload).rewritten({}, {"priority": priority})
@@ -210,9 +210,7 @@ class Selection:
                 spot = structs.replace(spot, offset=spot.offset - min(gone, taken))
             yield taken
 
-    def _search(
-        self, spot: "Spot", most: int
-    ) -> tuple[list[tuple["Stored", JobInfo]], "Spot | None"]:
+    def _search(self, spot: Spot, most: int) -> tuple[list[tuple[Stored, JobInfo]], Spot | None]:
         filters = self.filters
         words = filters.words(tenant_is_in_payload=spot.kind in ("set", "inbox"))
         stretch = self._shelves.scan(spot, filters.tenant, filters.queue, words, most)
@@ -248,7 +246,7 @@ class Selection:
         )
         return list(filter(self.filters.accept, infos))
 
-    def _spot(self, cursor: str | None) -> "Spot":
+    def _spot(self, cursor: str | None) -> Spot:
         start = self._shelves.start(self.place)
         if not cursor:
             return start
@@ -266,5 +264,5 @@ class Selection:
             )
 
 
-def _cursor(spot: "Spot") -> str:
+def _cursor(spot: Spot) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(spot)).decode().rstrip("=")

@@ -1,16 +1,12 @@
 """Rides out an outage."""
 
 import asyncio
-import logging
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from fairkiq.core.errors import StoreError
+from fairkiq.core.logger import log
 
-log = logging.getLogger("fairkiq")
-
-T = TypeVar("T")
 MAX_PAUSE = 0.5
 
 
@@ -34,7 +30,7 @@ class Outage:
         self._failures, self._complaint = 0, ""
 
 
-async def persist(run: Callable[..., Awaitable[T]], command: object) -> T:
+async def persist[T](run: Callable[..., Awaitable[T]], command: object) -> T:
     """Send `command` until the store answers it. It must be one that is safe to repeat."""
     outage = None
     while True:

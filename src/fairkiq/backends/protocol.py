@@ -178,7 +178,7 @@ class Records(Protocol):
 
     def read(self, jid: str) -> Record: ...
 
-    def expect(self, jid: str) -> "Future[None]":
+    def expect(self, jid: str) -> Future[None]:
         """Done when a watched job may have ended. Cancel it when you no longer wait."""
 
     def watch(self, jid: str) -> Record: ...
@@ -310,7 +310,7 @@ class Backend(Protocol):
     def history(self) -> History: ...
 
     @property
-    def inspection(self) -> "Inspection": ...
+    def inspection(self) -> Inspection: ...
 
     def now(self) -> float:
         """By the store's clock, where that is known. It is cheap."""

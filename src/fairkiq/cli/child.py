@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import gc
-import logging
 import os
 import signal
 import socket
@@ -24,6 +23,7 @@ from fairkiq.backends.protocol import Backend, Profile
 from fairkiq.cli import logs
 from fairkiq.cli.config import Config
 from fairkiq.core.errors import FairkiqError, StoreError
+from fairkiq.core.logger import log
 from fairkiq.loader import load_app
 from fairkiq.metrics.totals import Increase, Summing
 from fairkiq.worker.introspection import log_stacks
@@ -31,8 +31,6 @@ from fairkiq.worker.process import KILL_GRACE, Report
 from fairkiq.worker.supervisor import SIGNALS
 from fairkiq.worker.timeouts import WatchedExecutor
 from fairkiq.worker.worker import Worker
-
-log = logging.getLogger("fairkiq")
 
 
 def command(config: Config) -> list[str]:
@@ -45,7 +43,7 @@ class Child:
         self._deadlines = deadlines
         self._config = config
         self._supervisor = supervisor
-        self._orphaned = False
+        self._orphaned = self._logging_is_complete = False
         self._loop = _new_loop()
         self._worker: Worker | None = None
         self._last_report: tuple[Backend, Profile] | None = None
@@ -79,10 +77,17 @@ class Child:
         serving.result()
 
     def _report(self, backend: Backend, profile: Profile) -> None:
+        if profile.state != "starting":  # its startup hooks have run
+            self.complete_logging()
         self._last_report = backend, profile
         metrics = [Raw(encode(self._increases.popleft())) for _ in range(len(self._increases))]
         with suppress(OSError):
             self._supervisor.sendall(encode(Report(backend.url, profile, metrics)) + b"\n")
+
+    def complete_logging(self) -> None:
+        if not self._logging_is_complete:
+            self._logging_is_complete = True
+            logs.complete(self._config.log_format, self._config.verbose)
 
     def clean_up_if_orphaned(self) -> None:
         """Do what the supervisor would have done once this process had ended."""
@@ -162,14 +167,16 @@ def main() -> None:
     supervisor.set_inheritable(False)
     os.set_inheritable(deadlines := int(sys.argv[3]), False)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    logs.configure(config.log_format, config.verbose)
+    logs.prepare(config.log_format, config.verbose)
     child, status = Child(config, supervisor, deadlines), 1
     try:
         child.run()
         status = 0
     except FairkiqError as error:
+        child.complete_logging()
         log.error("%s", error, exc_info=_raised_in_users_code(error))
     except BaseException:
+        child.complete_logging()
         log.exception("The worker cannot go on.")
     # Not a normal exit, which would wait for threads whose jobs have already been put back.
     atexit._run_exitfuncs()

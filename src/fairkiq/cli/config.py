@@ -20,7 +20,7 @@ class Config(Struct, frozen=True):
     settings: Settings
     processes: int = 1
     verbose: bool = False
-    log_format: str = "text"
+    log_format: str | None = None
     max_jobs: int | None = None
     max_memory: int | None = None
     metrics_port: int | None = None

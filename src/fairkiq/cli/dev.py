@@ -13,6 +13,7 @@ from fairkiq.cli import logs
 from fairkiq.cli.config import WEB_PORT, Config
 from fairkiq.cli.supervision import supervisor_for
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.logger import log
 from fairkiq.worker.process import Report
 from fairkiq.worker.supervisor import Supervisor
 
@@ -20,8 +21,6 @@ try:
     import watchfiles
 except ImportError:
     watchfiles = None  # type: ignore[assignment]
-
-log = logging.getLogger("fairkiq")
 
 
 def develop(config: Config, port: int | None) -> int:

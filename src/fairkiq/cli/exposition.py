@@ -1,6 +1,5 @@
 """`--metrics-port`: the supervisor adds up what its children report, and serves it."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,13 +8,12 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from fairkiq.backends.protocol import Backend
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.logger import log
 from fairkiq.core.stats import QueueLoad
 from fairkiq.metrics.prometheus import Scrape
 from fairkiq.metrics.totals import Increase
 from fairkiq.worker.process import Report
 from fairkiq.worker.supervisor import Observer
-
-log = logging.getLogger("fairkiq")
 
 
 @contextmanager

@@ -8,21 +8,45 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from fairkiq.core.context import current_job
 from fairkiq.core.job import Job
+from fairkiq.core.logger import job_fields, log
 from fairkiq.core.text import message_of, printable
-
-log = logging.getLogger("fairkiq")
 
 _COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
 
 
-def configure(log_format: str, verbose: bool) -> None:
-    handler = logging.StreamHandler(sys.stdout)
+def configure(log_format: str | None, verbose: bool) -> None:
+    """For a process that runs none of the app's code, or has run it already."""
+    prepare(log_format, verbose)
+    complete(log_format, verbose)
+
+
+def prepare(log_format: str | None, verbose: bool) -> None:
+    """Before the app's code runs. A handler on the root would make its `basicConfig` do nothing."""
+    logging.lastResort = handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    if not logging.root.handlers:
+        logging.root.setLevel(logging.INFO)
     logging.captureWarnings(True)
-    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def complete(log_format: str | None, verbose: bool) -> None:
+    """After the app has had its turn. A format that was asked for applies to the whole console."""
+    root, ours = logging.root, logging.lastResort
+    assert ours
+    if log_format or not root.handlers:
+        for handler in filter(_is_console, list(root.handlers)):
+            root.removeHandler(handler)
+        root.addHandler(ours)
+    elif not any(map(_is_console, root.handlers + log.logger.handlers)):
+        log.logger.addHandler(ours)  # so that a worker never runs, or fails to start, in silence
+    log.names_the_job = root.handlers != [ours] or not log.logger.propagate
+    if verbose or not log.logger.level:
+        log.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def _is_console(handler: logging.Handler) -> bool:
+    return getattr(handler, "stream", None) in (sys.stdout, sys.stderr)
 
 
 def log_each_job(job: Job) -> Iterator[None]:
@@ -32,13 +56,6 @@ def log_each_job(job: Job) -> Iterator[None]:
     log.debug("Done in %.3f s.", time.perf_counter() - started)
 
 
-def _job_fields() -> dict[str, str]:
-    if (job := current_job()) is None:
-        return {}
-    fields = {"job": job.name, "jid": job.jid}
-    return fields if job.tenant is None else {**fields, "tenant": job.tenant}
-
-
 class _Formatter(logging.Formatter):
     def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
         moment = datetime.fromtimestamp(record.created, UTC)
@@ -46,7 +63,7 @@ class _Formatter(logging.Formatter):
 
     def details(self, record: logging.LogRecord) -> str:
         trace = self.formatException(record.exc_info) if record.exc_info else None
-        parts = (trace, record.stack_info, getattr(record, "stack", None))
+        parts = (trace, record.stack_info)
         return "\n".join(str(part) for part in parts if part)
 
 
@@ -59,7 +76,7 @@ class TextFormatter(_Formatter):
         level = f"{record.levelname:<7}"
         if self._coloured:
             level = f"\x1b[{_COLOURS.get(record.levelname, 0)}m{level}\x1b[0m"
-        fields = {"pid": record.process, **_job_fields()}
+        fields = {"pid": record.process, **job_fields()}
         scene = " ".join(f"{name}={value}" for name, value in fields.items())
         head = f"{self.formatTime(record)} {level} {printable(f'{scene}: {record.getMessage()}')}"
         # Details are indented, so that no text inside them can pass for an entry of its own.
@@ -74,7 +91,7 @@ class JsonFormatter(_Formatter):
             "level": record.levelname,
             "logger": record.name,
             "pid": record.process,
-            **_job_fields(),
+            **job_fields(),
             "message": record.getMessage(),
         }
         if record.exc_info and (error := record.exc_info[1]):

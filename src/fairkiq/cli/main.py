@@ -4,16 +4,13 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from fairkiq.core.errors import FairkiqError
 from fairkiq.core.text import printable
 from fairkiq.core.version import __version__
-
-F = TypeVar("F", bound=Callable[..., Any])
-
 
 # By the module in operate/ that has them.
 _OPERATING = {
@@ -48,7 +45,7 @@ def main() -> None:
     """Background jobs for multi-tenant Python applications."""
 
 
-def _switch(*names: str, help: str) -> Callable[[F], F]:
+def _switch[F: Callable[..., Any]](*names: str, help: str) -> Callable[[F], F]:
     # None, not False, when absent: the config file decides then.
     return click.option(*names, is_flag=True, default=None, help=help)
 
@@ -93,7 +90,7 @@ _WORKER_OPTIONS: list[Callable[[Any], Any]] = [
 ]
 
 
-def _worker_options(command: F) -> F:
+def _worker_options[F: Callable[..., Any]](command: F) -> F:
     for option in reversed(_WORKER_OPTIONS):
         command = option(command)
     return command

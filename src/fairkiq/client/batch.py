@@ -1,6 +1,5 @@
 """A set of jobs, and the jobs to enqueue when they have run."""
 
-import logging
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ from fairkiq.client.call import Call
 from fairkiq.client.deferral import Action, Session, sessions
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError, Denied
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.status import BatchStatus
 from fairkiq.core.ties import Ties
@@ -21,13 +21,12 @@ if TYPE_CHECKING:
     from fairkiq.backends.locate import Store
     from fairkiq.client.client import Client
 
-log = logging.getLogger("fairkiq")
 
-entered: ContextVar[tuple["Batch", ...]] = ContextVar("fairkiq.batches", default=())
+entered: ContextVar[tuple[Batch, ...]] = ContextVar("fairkiq.batches", default=())
 """The batches whose blocks are open here, innermost last."""
 
 
-def current_batch() -> "Batch | None":
+def current_batch() -> Batch | None:
     """The batch that the running job is a member of, or a callback for."""
     run = current_run.get()
     return run.job.app.find_batch(run.job.batch) if run and run.job.batch else None
@@ -41,8 +40,8 @@ class Batch:
 
     def __init__(
         self,
-        store: "Store",
-        client: "Client",
+        store: Store,
+        client: Client,
         id: str | None = None,
         callbacks: Mapping[str, Call] | None = None,
         description: str = "",
@@ -167,22 +166,22 @@ class Batch:
         self.client.when_committed(open)  # in step with its members
         self._opened = True
 
-    def _joining(self) -> "Batch":
+    def _joining(self) -> Batch:
         """Stands for this batch in a block that must not close it."""
         return Batch(self._store, self.client, self.id)
 
-    def _enter(self, marker: "Batch") -> Self:
+    def _enter(self, marker: Batch) -> Self:
         entered.set((*entered.get(), marker))
         return self
 
-    def _leave(self) -> "Batch":
+    def _leave(self) -> Batch:
         """Returns what stood for it in that block."""
         *outer, marker = entered.get()
         entered.set(tuple(outer))
         return marker
 
 
-def surrounding_batch(client: "Client") -> Batch | None:
+def surrounding_batch(client: Client) -> Batch | None:
     return next((batch for batch in reversed(entered.get()) if batch.client is client), None)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Call(Struct, eq=False):
     """What `job.bind(...)` gives and `app.enqueue_many` takes."""
 
-    packer: "Packer"
+    packer: Packer
     spec: JobSpec
     overrides: Overrides
     args: bytes

@@ -1,6 +1,5 @@
 """Enqueues that wait for a database transaction to commit."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -8,9 +7,8 @@ from typing import Protocol
 
 from fairkiq.backends.protocol import StoreProducer
 from fairkiq.client.ref import JobRef
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Parcel, Refusal
-
-log = logging.getLogger("fairkiq")
 
 Action = Callable[[], None]
 OnCommit = Callable[[Action], None]

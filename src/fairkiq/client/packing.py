@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Packer:
-    def __init__(self, app: "App", wire: Wire, propagated: Propagated) -> None:
+    def __init__(self, app: App, wire: Wire, propagated: Propagated) -> None:
         self._app = app
         self._wire = wire
         self.max_size = wire.max_size

@@ -1,24 +1,17 @@
 """The receipt for an enqueue, and for a tracked job the way to follow it."""
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.options import Duration
 from fairkiq.core.status import JobStatus
 
 if TYPE_CHECKING:
-    import typing_extensions
-
     from fairkiq.client.tracker import Tracker
 
-    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
-else:
-    R = TypeVar("R", covariant=True)
-T = TypeVar("T")
 
-
-class JobRef(Generic[R]):
+class JobRef[R = Any]:
     """If the job was not enqueued, `reason` says why.
 
     It was "stopped" by client middleware, "denied" by the tenant policy, over its tenant's
@@ -32,7 +25,7 @@ class JobRef(Generic[R]):
         jid: str,
         enqueued: bool = True,
         reason: str | None = None,
-        tracker: "Tracker | None" = None,
+        tracker: Tracker | None = None,
     ) -> None:
         self.jid = jid
         self.enqueued = enqueued
@@ -47,7 +40,7 @@ class JobRef(Generic[R]):
         return await self._follow().astatus(self.jid)
 
     @overload
-    def result(self: "JobRef[Coroutine[Any, Any, T]]", timeout: Duration | None = None) -> T: ...
+    def result[T](self: JobRef[Coroutine[Any, Any, T]], timeout: Duration | None = None) -> T: ...
     @overload
     def result(self, timeout: Duration | None = None) -> R: ...
     def result(self, timeout: Duration | None = None) -> Any:
@@ -55,8 +48,8 @@ class JobRef(Generic[R]):
         return self._follow().result(self.jid, timeout)
 
     @overload
-    async def aresult(
-        self: "JobRef[Coroutine[Any, Any, T]]", timeout: Duration | None = None
+    async def aresult[T](
+        self: JobRef[Coroutine[Any, Any, T]], timeout: Duration | None = None
     ) -> T: ...
     @overload
     async def aresult(self, timeout: Duration | None = None) -> R: ...
@@ -70,7 +63,7 @@ class JobRef(Generic[R]):
     async def acancel(self) -> bool:
         return await self._follow().acancel(self.jid)
 
-    def _follow(self) -> "Tracker":
+    def _follow(self) -> Tracker:
         if self._tracker is None:
             raise ConfigError("This ref is a copy, and has no app. Use app.ref(ref.jid).")
         return self._tracker

@@ -20,7 +20,7 @@ class Refs(Sequence[JobRef]):
 
     __slots__ = ("_seed", "_tracker", "exceptions", "size")
 
-    def __init__(self, tracker: "Tracker") -> None:
+    def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._seed = os.urandom(16)
         self.exceptions: dict[int, JobRef] = {}

@@ -85,7 +85,7 @@ class _Wait:
         self._deadline = monotonic() + self._timeout
         self._state = ""
 
-    def __enter__(self) -> "Future[None]":
+    def __enter__(self) -> Future[None]:
         self._news = self._records.expect(self._jid)
         return self._news
 

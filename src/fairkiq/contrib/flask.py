@@ -55,7 +55,7 @@ def _key() -> str:
     return f"fairkiq.context.{threading.get_ident()}"
 
 
-def mount(flask: Flask, prefix: str, dashboard: "Dashboard") -> None:
+def mount(flask: Flask, prefix: str, dashboard: Dashboard) -> None:
     mounts: dict[str, Any] = {"/" + prefix.strip("/"): dashboard.wsgi}
     flask.wsgi_app = DispatcherMiddleware(flask.wsgi_app, mounts)  # type: ignore[method-assign]
 

@@ -5,7 +5,6 @@ from fairkiq.core.extras import require
 require("sqlalchemy", "fairkiq.contrib.sqlalchemy")
 
 import asyncio
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -20,13 +19,12 @@ from sqlalchemy.orm import (
     SessionTransactionOrigin,
     scoped_session,
 )
-from sqlalchemy.util import await_only
+from sqlalchemy.util import await_
 
 from fairkiq.client.deferral import Action, OnCommit, sessions
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
-
-log = logging.getLogger("fairkiq")
+from fairkiq.core.logger import log
 
 _KEY = "fairkiq"
 _locks_rows = re.compile(r"\bFOR (NO KEY )?UPDATE\b", re.IGNORECASE).search
@@ -134,7 +132,7 @@ class _Waiting:
             while self._onlookers:
                 actions.append(partial(self._onlookers.pop(0), not dropped))
             if actions and self._is_async:  # the rows are in, so a cancel must not stop this
-                await_only(asyncio.shield(asyncio.to_thread(_do_all, actions)))
+                await_(asyncio.shield(asyncio.to_thread(_do_all, actions)))
             else:
                 _do_all(actions)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
@@ -129,10 +130,15 @@ def each(check: Check) -> Check:
     return check_each
 
 
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """An annotation may name what is imported only for type checkers, or is defined further on."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def function(what: str, value: Any, *parameters: str) -> Any:
     """Check now, not in a worker's log, that `value` can be called with these arguments."""
     try:
-        inspect.signature(value).bind(*parameters)
+        signature(value).bind(*parameters)
     except TypeError:
         refuse(what, value, f"a function that takes ({', '.join(parameters)})")
     except ValueError:

@@ -14,7 +14,7 @@ from fairkiq.core.values import Codec
 if TYPE_CHECKING:
     from fairkiq.worker.run import Run
 
-current_run: ContextVar["Run | None"] = ContextVar("fairkiq.run", default=None)
+current_run: ContextVar[Run | None] = ContextVar("fairkiq.run", default=None)
 surrounding_tenant: ContextVar[str | None] = ContextVar("fairkiq.tenant", default=None)
 
 _UNSET = object()

@@ -21,7 +21,7 @@ def noted(payload: bytes, alone: bool) -> bytes:
             "crashes_alone": ours.get("crashes_alone", 0) + alone,
         }
         return fields.rewritten({}, record)
-    except (BadPayload, AttributeError, TypeError):
+    except BadPayload, AttributeError, TypeError:
         return payload  # the next worker to claim it will send it to the dead set
 
 
@@ -33,7 +33,7 @@ def put_back(payload: bytes, *, crashed: bool, alone: bool, overran: bool) -> by
         return payload
     try:
         return Fields(payload).rewritten({}, {"overran" if overran else "cut_off": True})
-    except (BadPayload, TypeError):
+    except BadPayload, TypeError:
         return payload
 
 

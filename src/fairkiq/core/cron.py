@@ -69,7 +69,7 @@ def timing(expression: object, tz: object, catch_up: object) -> Timing:
     zone = tz.key if isinstance(tz, ZoneInfo) else tz
     try:
         ZoneInfo(zone := checks.text("tz", zone))
-    except (ValueError, KeyError, OSError):
+    except ValueError, KeyError, OSError:
         checks.refuse("tz", tz, 'a time zone\'s name, such as "Europe/Berlin"')
     choice = checks.one_of("latest", "skip", "all")("catch_up", catch_up)
     checked = Timing(NICKNAMES.get(text, text), zone, choice)

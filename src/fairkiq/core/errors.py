@@ -75,7 +75,7 @@ class JobTimeout(FairkiqError, TimeoutError):
 class JobFailed(FairkiqError):
     """A tracked job has ended with no result. `status` says how."""
 
-    def __init__(self, jid: str, status: "JobStatus") -> None:
+    def __init__(self, jid: str, status: JobStatus) -> None:
         super().__init__(jid, status)
         self.jid = jid
         self.status = status

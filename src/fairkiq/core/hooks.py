@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.text import suggest
 
 Event = Literal["startup", "quiet", "shutdown", "error", "death"]
-T = TypeVar("T")
 Hook = Callable[..., Any]
 Scope = Callable[[], AbstractContextManager[object]]
 
@@ -22,7 +21,7 @@ _PARAMETERS: dict[Event, tuple[str, ...]] = {
 }
 
 
-def call_within(scopes: Iterable[Scope], function: Callable[..., T], /, *args: Any) -> T:
+def call_within[T](scopes: Iterable[Scope], function: Callable[..., T], /, *args: Any) -> T:
     with ExitStack() as stack:
         for scope in scopes:
             stack.enter_context(scope())

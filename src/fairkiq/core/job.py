@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class Job(Struct, eq=False):
     """Client middleware may change where and what is pushed; worker middleware, the arguments."""
 
-    app: "App"
+    app: App
     jid: str
     name: str
     queue: str

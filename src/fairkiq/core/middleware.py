@@ -5,14 +5,13 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.job import Job
 
 Layer = Callable[[Job], Any]
-L = TypeVar("L", bound=Layer)
 
 
 class Chain:
@@ -33,27 +32,27 @@ class Chain:
     def __contains__(self, layer: object) -> bool:
         return any(_matches(present, layer) for present in self.layers)
 
-    def add(self, layer: L) -> L:
+    def add[L: Layer](self, layer: L) -> L:
         """Make `layer` the innermost."""
         return self._insert(None, layer, after=True)
 
-    def prepend(self, layer: L) -> L:
+    def prepend[L: Layer](self, layer: L) -> L:
         """Make `layer` the outermost."""
         return self._insert(None, layer, after=False)
 
     @overload
-    def insert_before(self, anchor: object) -> Callable[[L], L]: ...
+    def insert_before[L: Layer](self, anchor: object) -> Callable[[L], L]: ...
     @overload
-    def insert_before(self, anchor: object, layer: L) -> L: ...
+    def insert_before[L: Layer](self, anchor: object, layer: L) -> L: ...
     def insert_before(self, anchor: object, layer: Layer | None = None) -> Any:
         """Put `layer` just outside `anchor`; outermost, if `anchor` is absent."""
         insert = functools.partial(self._insert, anchor, after=False)
         return insert if layer is None else insert(layer)
 
     @overload
-    def insert_after(self, anchor: object) -> Callable[[L], L]: ...
+    def insert_after[L: Layer](self, anchor: object) -> Callable[[L], L]: ...
     @overload
-    def insert_after(self, anchor: object, layer: L) -> L: ...
+    def insert_after[L: Layer](self, anchor: object, layer: L) -> L: ...
     def insert_after(self, anchor: object, layer: Layer | None = None) -> Any:
         """Put `layer` just inside `anchor`; innermost, if `anchor` is absent."""
         insert = functools.partial(self._insert, anchor, after=True)
@@ -77,7 +76,7 @@ class Chain:
             )
         return outer, inner
 
-    def _insert(self, anchor: object, layer: L, *, after: bool) -> L:
+    def _insert[L: Layer](self, anchor: object, layer: L, *, after: bool) -> L:
         self._check(layer)
         layers = [present for present in self.layers if present != layer]
         found = [index for index, present in enumerate(layers) if _matches(present, anchor)]

@@ -33,5 +33,5 @@ def coerce(value: Any) -> int | None:
     """A priority from loosely typed data: 7.9 is 7 and "80" is 80. None if it is no number."""
     try:
         return checks.priority("priority", int(value))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None

@@ -4,15 +4,13 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 
-T = TypeVar("T")
 
-
-class Resource(Generic[T]):
+class Resource[T]:
     """What `@app.resource` makes of a function."""
 
     def __init__(self, function: Callable[[], Any]) -> None:

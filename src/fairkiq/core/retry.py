@@ -1,7 +1,6 @@
 """What becomes of a job that raised. The rules are Sidekiq's."""
 
 import base64
-import logging
 import random
 import time
 import traceback
@@ -13,14 +12,13 @@ import msgspec
 from fairkiq.core import checks
 from fairkiq.core.cron import NEVER
 from fairkiq.core.errors import Discard, ProcessCrashed, Retry
+from fairkiq.core.logger import log
 from fairkiq.core.options import Options
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.text import encodable, message_of
 from fairkiq.core.ties import is_tracked
 from fairkiq.core.values import encode
 from fairkiq.core.wire import Envelope, Fields, epoch_seconds
-
-log = logging.getLogger("fairkiq")
 
 DEFAULT_RETRIES = 25
 MAX_MESSAGE = 10_000

@@ -1,17 +1,15 @@
 """Finds the lane for a payload that did not come straight from our own client."""
 
-import logging
 from collections.abc import Mapping, Sequence
 
 from fairkiq.core import priority
 from fairkiq.core.errors import BadPayload, FairkiqError
 from fairkiq.core.hooks import Scope, call_within
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Lane
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.tenants import TenantFinder, tenant_id
 from fairkiq.core.wire import Envelope, Wire
-
-log = logging.getLogger("fairkiq")
 
 
 class Router:

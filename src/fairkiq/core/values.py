@@ -93,7 +93,7 @@ class Codec:
         """What someone has typed: JSON, or text where that is no JSON or does not fit."""
         try:
             return self._decode(text)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             return self.load(text)
 
     def _way_out(self, value: object) -> str:

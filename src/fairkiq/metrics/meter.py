@@ -1,13 +1,12 @@
 """Measures jobs. A layer only leaves a note; a thread adds the notes up and hands them on."""
 
 import atexit
-import logging
 import os
 import threading
 import time
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +14,10 @@ from msgspec import Struct, field
 
 from fairkiq.client.deferral import deferring
 from fairkiq.core.errors import Discard, UnknownJob
+from fairkiq.core.forks import PerProcess
 from fairkiq.core.job import Job
+from fairkiq.core.logger import log
 from fairkiq.core.running import stopping
-
-log = logging.getLogger("fairkiq")
 
 THREAD = "fairkiq-metrics"
 INTERVAL = 0.5
@@ -64,31 +63,40 @@ def is_failure(error: BaseException) -> bool:
     return not stopping()
 
 
+class _State:
+    """A forked child has no thread, and its parent reports what was noted so far."""
+
+    def __init__(self) -> None:
+        # Plain tuples in a deque: the cheapest thing that is exact across threads.
+        self.enqueues: deque[tuple[Any, ...]] = deque()
+        self.runs: deque[tuple[tuple[Any, ...], float, float | None]] = deque()
+        self.flushing = threading.Lock()
+        self.starting = threading.Lock()
+        self.ticker: tuple[threading.Thread, threading.Event] | None = None
+
+
 class Meter:
     def __init__(self) -> None:
         self.exporters: list[Exporter] = []
         self.tag: Callable[[Job], Tags] | None = None
-        self._reset()
+        self.served: list[Collection[str]] = []
+        """The queues of each worker in this process."""
+        self._state = PerProcess(_State).get
+        self._failing: set[int] = set()
         _meters.add(self)
 
-    def _reset(self) -> None:
-        # Plain tuples in a deque: the cheapest thing that is exact across threads.
-        self._enqueues: deque[tuple[Any, ...]] = deque()
-        self._runs: deque[tuple[tuple[Any, ...], float, float | None]] = deque()
-        self._flushing = threading.Lock()
-        self._starting = threading.Lock()
-        self._ticker: tuple[threading.Thread, threading.Event] | None = None
-        self._failing: set[int] = set()
-
-    def measure_enqueue(self, job: Job) -> Generator[None, Any, None]:
-        if self._ticker is None:
-            self.start()
+    def measure_enqueue(self, job: Job) -> Generator[None, Any]:
         if (yield).enqueued:
             series = (job.name, job.queue, None, self.tag(job) if self.tag else ())
             if (deferral := deferring.get()) and job.jid in deferral.waiting:
-                deferral.waiting[job.jid] = partial(self._enqueues.append, series)
+                deferral.waiting[job.jid] = partial(self._count_enqueue, series)
             else:
-                self._enqueues.append(series)
+                self._count_enqueue(series)
+
+    def _count_enqueue(self, series: tuple[Any, ...]) -> None:
+        (state := self._state()).enqueues.append(series)
+        if state.ticker is None:
+            self.start()
 
     def measure_run(self, job: Job) -> Iterator[None]:
         wait = job.enqueued_at and time.time() - job.enqueued_at
@@ -100,26 +108,27 @@ class Meter:
             raise
         finally:
             series = (job.name, job.queue, error, self.tag(job) if self.tag else ())
-            self._runs.append((series, time.perf_counter() - started, wait))
+            self._state().runs.append((series, time.perf_counter() - started, wait))
 
     def count_false_start(self, job: Job, error: BaseException) -> None:
         if self.exporters:
             name = "unknown" if isinstance(error, UnknownJob) else job.name  # it could be anything
             series = (name, job.queue, type(error).__name__, self.tag(job) if self.tag else ())
-            self._runs.append((series, 0.0, job.enqueued_at and time.time() - job.enqueued_at))
+            wait = job.enqueued_at and time.time() - job.enqueued_at
+            self._state().runs.append((series, 0.0, wait))
 
     def start(self) -> None:
-        with self._starting:
-            if self._ticker is None:
+        with (state := self._state()).starting:
+            if state.ticker is None:
                 stop = threading.Event()
                 thread = threading.Thread(target=self._tick, args=[stop], name=THREAD, daemon=True)
                 thread.start()
-                self._ticker = thread, stop
+                state.ticker = thread, stop
 
     def stop(self) -> None:
         """Hand on what is left, unless that takes long. The next measurement starts it again."""
-        with self._starting:
-            ticker, self._ticker = self._ticker, None
+        with (state := self._state()).starting:
+            ticker, state.ticker = state.ticker, None
         if ticker:
             ticker[1].set()
             ticker[0].join(LAST_FLUSH_WITHIN)
@@ -133,7 +142,7 @@ class Meter:
 
     def flush(self) -> None:
         readings = self._read()
-        with self._flushing:
+        with self._state().flushing:
             for exporter in self.exporters:
                 try:
                     exporter.export(readings)
@@ -145,10 +154,10 @@ class Meter:
 
     def _read(self) -> Readings:
         runs: dict[tuple[Any, ...], Runs] = defaultdict(Runs)
-        with self._flushing:
-            enqueues = Counter(self._enqueues.popleft() for _ in range(len(self._enqueues)))
-            for _ in range(len(self._runs)):
-                series, length, wait = self._runs.popleft()
+        with (state := self._state()).flushing:
+            enqueues = Counter(state.enqueues.popleft() for _ in range(len(state.enqueues)))
+            for _ in range(len(state.runs)):
+                series, length, wait = state.runs.popleft()
                 times = runs[series]
                 times.lengths.append(length)
                 if wait is not None:
@@ -162,10 +171,11 @@ class Meter:
 _meters: weakref.WeakSet[Meter] = weakref.WeakSet()
 
 
-def _after_fork() -> None:
-    """The child has no thread, and its parent reports what was noted so far."""
-    for meter in _meters:
-        meter._reset()
+def _before_fork() -> None:
+    """A web server that forks must have no thread, whose locks would stay held in the child."""
+    for meter in list(_meters):
+        if not meter.served:
+            meter.stop()
 
 
 @atexit.register
@@ -174,4 +184,5 @@ def _at_exit() -> None:
         meter.stop()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(before=_before_fork)

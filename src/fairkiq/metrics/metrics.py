@@ -1,6 +1,5 @@
 """`app.metrics`: turns exporters on, and keeps their layers on the app's chains."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,7 +12,9 @@ from msgspec import structs
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.extras import require
+from fairkiq.core.forks import PerProcess
 from fairkiq.core.job import Job
+from fairkiq.core.logger import log
 from fairkiq.core.middleware import Layer, as_async
 from fairkiq.core.stats import QueueLoad
 from fairkiq.core.text import encodable
@@ -22,21 +23,20 @@ from fairkiq.metrics.meter import Exporter, Meter, Tags
 if TYPE_CHECKING:
     from fairkiq.app import App
 
-log = logging.getLogger("fairkiq")
 
 DATADOG_VARIABLES = ("DD_DOGSTATSD_URL", "DD_AGENT_HOST", "DATADOG_HOST")
 _is_tag_name = re.compile(r"(?!(name|queue|status|error|le|tenant)$)[a-z][a-z0-9_]*").fullmatch
 
 
 class Metrics:
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: App) -> None:
         self._app = app
         self.meter = Meter()
         self._on: set[str] = set()
         self._worker_layers: list[Layer] = []
         self._on_false_start = [self.meter.count_false_start]
         self._attached: list[Layer] = []
-        self._serving: list[Collection[str]] = []
+        self._serving = self.meter.served
         self._warned_of_tags = self._warned_of_datadog = False
         self._automatic: Exporter | None = None
         self.configure()
@@ -218,11 +218,10 @@ class PolicyNews:
 
     def __init__(self, metrics: Metrics) -> None:
         self._counts = metrics.policy_counts
-        self._pid = os.getpid()
-        self._told: dict[str, int] = {}
+        self._told = PerProcess(dict[str, int])  # a forked child counts from zero
 
     def take(self) -> dict[str, int]:
-        if self._pid != os.getpid():  # a forked child counts from zero
-            self._pid, self._told = os.getpid(), {}
-        told, self._told = self._told, self._counts()
-        return {name: count - told.get(name, 0) for name, count in self._told.items()}
+        told, counts = self._told.get(), self._counts()
+        news = {name: count - told.get(name, 0) for name, count in counts.items()}
+        told.update(counts)
+        return news

@@ -1,7 +1,5 @@
 """Totals and queue loads, as Prometheus reads them."""
 
-import logging
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,12 +10,12 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from fairkiq.core.errors import StoreError
+from fairkiq.core.forks import PerProcess
+from fairkiq.core.logger import log
 from fairkiq.core.stats import QueueLoad
 from fairkiq.metrics.meter import Series
 from fairkiq.metrics.metrics import Metrics
 from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
-
-log = logging.getLogger("fairkiq")
 
 PATIENCE = 3.0  # Prometheus gives a scrape 10 s
 BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
@@ -44,9 +42,6 @@ class Scrape(Collector):
     ) -> None:
         self._loads = loads
         self._prepare = prepare
-        self.reset()
-
-    def reset(self) -> None:
         self._totals = Totals()
         self._lock = threading.Lock()
         self._asking: Future[Mapping[str, QueueLoad]] | None = None
@@ -107,10 +102,18 @@ class Scrape(Collector):
 
 
 def register(metrics: Metrics, registry: Any) -> Summing:
-    scrape = Scrape(metrics.loads, prepare=metrics.meter.flush)
-    (registry or prometheus_client.REGISTRY).register(scrape)
-    os.register_at_fork(after_in_child=scrape.reset)  # its parent reports what came before
-    return Summing(metrics, scrape.add)
+    # A forked child starts from zero, since its parent reports what came before.
+    scrape = PerProcess(lambda: Scrape(metrics.loads, prepare=metrics.meter.flush)).get
+
+    class OfThisProcess(Collector):
+        def describe(self) -> list[Metric]:
+            return scrape().describe()
+
+        def collect(self) -> list[Metric]:
+            return scrape().collect()
+
+    (registry or prometheus_client.REGISTRY).register(OfThisProcess())
+    return Summing(metrics, lambda increase: scrape().add(increase))
 
 
 def policy_counter(name: str) -> Kind:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fairkiq.app import App
 
 
-def install(app: "App", arguments: bool) -> Layer:
+def install(app: App, arguments: bool) -> Layer:
     """Returns the worker layer."""
     # Each run starts from an empty context, and would miss the tags that the program has set.
     program = sentry_sdk.get_isolation_scope()

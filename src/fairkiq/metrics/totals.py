@@ -18,7 +18,7 @@ class Histogram(Struct, array_like=True):
     """How many took no longer than each of BUCKETS, and last, how many there were."""
     seconds: float = 0.0
 
-    def add(self, other: "Histogram") -> None:
+    def add(self, other: Histogram) -> None:
         self.at_most = list(map(add, self.at_most, other.at_most))
         self.seconds += other.seconds
 

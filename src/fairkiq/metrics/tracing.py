@@ -21,7 +21,7 @@ class Tracing:
         self._tracer = trace.get_tracer("fairkiq", __version__, provider)
         self._same_trace = same_trace
 
-    def trace_enqueue(self, job: Job) -> Generator[None, Any, None]:
+    def trace_enqueue(self, job: Job) -> Generator[None, Any]:
         span = self._tracer.start_span(f"send {job.queue}", kind=SpanKind.PRODUCER)
         with trace.use_span(span, True, record_exception=False, set_status_on_exception=False):
             propagate.inject(job.custom)

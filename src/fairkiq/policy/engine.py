@@ -1,35 +1,47 @@
 """Decides, from the cache when it can. One body of steps serves threads and event loops."""
 
 import asyncio
-import os
 import threading
-import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import Group
 from fairkiq.core.errors import FairkiqError
+from fairkiq.core.forks import PerProcess
 from fairkiq.core.hooks import Hooks
 from fairkiq.core.outcome import Parcel
 from fairkiq.core.registry import JobSpec
 from fairkiq.core.wire import Wire
-from fairkiq.policy.asker import Asker, deciding
+from fairkiq.policy.asker import Asker, deciding, running_loop
 from fairkiq.policy.cache import Answer, Cache, Lookup
 from fairkiq.policy.counters import Counters
 from fairkiq.policy.options import PolicyOptions
 from fairkiq.policy.request import PolicyRequest
 
-T = TypeVar("T")
-Steps = Generator[Future[Any], Any, T]
+type Steps[T] = Generator[Future[Any], Any, T]
 """Yields each future that it must wait for, and is sent the result."""
 
 # The cache is trusted for this long after the store last vouched for it.
 FRESH_FOR = 0.75
+
+
+class _State:
+    """A forked child has none of the threads that held these locks, and counts for itself."""
+
+    def __init__(self, function: Callable[..., Any], options: PolicyOptions, hooks: Hooks) -> None:
+        self.cache = Cache(options.ttl, options.max_size, options.timeout)
+        self.counters = Counters()
+        self.asker = Asker(function, options.timeout, hooks)
+        self.version = 0
+        self.fresh_until = 0.0
+        self.syncing = threading.Lock()
+        # Not one of the asker's threads, all of which a slow policy can hold.
+        self.sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
 
 
 class Engine:
@@ -42,32 +54,35 @@ class Engine:
         jobs: Mapping[str, JobSpec],
         hooks: Hooks,
     ) -> None:
-        self._hooks = hooks
         self.function = function
         self.options = options
         self._store = store
         self._request = partial(PolicyRequest, wire=wire, jobs=jobs)
-        self._reset()
-        _engines.add(self)
+        self._state = PerProcess(partial(_State, function, options, hooks)).get
 
-    def _reset(self) -> None:
-        options = self.options
-        self.cache = Cache(options.ttl, options.max_size, options.timeout)
-        self.counters = Counters()
-        self.asker = Asker(self.function, options.timeout, self._hooks)
-        self.version = 0
+    @property
+    def cache(self) -> Cache:
+        return self._state().cache
+
+    @property
+    def counters(self) -> Counters:
+        return self._state().counters
+
+    @property
+    def asker(self) -> Asker:
+        return self._state().asker
+
+    @property
+    def version(self) -> int:
         """Of the latest invalidation that the cache has taken in."""
-        self._fresh_until = 0.0
-        self._syncing = threading.Lock()
-        # Not one of the asker's threads, all of which a slow policy can hold.
-        self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
+        return self._state().version
 
     def allows_at_once(self, key: Group, jobs: int = 1) -> bool:
         """The quick way, for what is cached and allowed. False means: take the slow one."""
-        now = monotonic()
-        if now >= self._fresh_until or not self.cache.get(key, now):
+        state, now = self._state(), monotonic()
+        if now >= state.fresh_until or not state.cache.get(key, now):
             return False
-        self.counters.decided(True, True, jobs)
+        state.counters.decided(True, True, jobs)
         return True
 
     async def confirm_denial(self, key: Group) -> None:
@@ -122,8 +137,10 @@ class Engine:
         return denied
 
     def _decide(self, key: Group, payload: bytes) -> Steps[Answer]:
-        if monotonic() >= self._fresh_until:
-            yield self._sync_thread.submit(self._sync_if_stale)
+        if not running_loop():
+            self._sync_if_stale()  # here, so that a server which forks has no thread of ours
+        elif monotonic() >= self._state().fresh_until:
+            yield self._state().sync_thread.submit(self._sync_if_stale)
         lookup, mine = self.cache.lookup(key)
         if mine:
             self.asker.ask(self._request(key, payload), partial(self.cache.complete, key, lookup))
@@ -134,7 +151,7 @@ class Engine:
         self.counters.decided(not mine, None if answer.error else answer.allowed)
         return answer
 
-    async def _drive(self, steps: Steps[T]) -> T:
+    async def _drive[T](self, steps: Steps[T]) -> T:
         result = None
         try:
             while True:
@@ -156,23 +173,26 @@ class Engine:
         return self.options.timeout if isinstance(future, Lookup) else None  # Redis has its own
 
     async def sync_soon(self) -> None:
-        await asyncio.wrap_future(self._sync_thread.submit(self.sync))
+        await asyncio.wrap_future(self._state().sync_thread.submit(self.sync))
 
     def _sync_if_stale(self) -> None:
-        if monotonic() >= self._fresh_until:
-            self.sync()
+        if monotonic() >= self._state().fresh_until:
+            self.sync(if_stale=True)
 
-    def sync(self) -> None:
+    def sync(self, if_stale: bool = False) -> None:
         """Publish the counters, and take in the invalidations of other processes."""
-        with self._syncing:
-            started, counts = monotonic(), self.counters.snapshot()
+        state = self._state()
+        with state.syncing:
+            started, counts = monotonic(), state.counters.snapshot()
+            if if_stale and started < state.fresh_until:  # another has done it meanwhile
+                return
             feed = self._store.backend().policy_feed
-            version, tenants = feed.sync(self.version, self.counters.unpublished(counts))
-            self.counters.published(counts)
-            if version != self.version:
-                self.cache.forget(tenants)
-            self.cache.drop_expired()
-            self.version, self._fresh_until = version, started + FRESH_FOR
+            version, tenants = feed.sync(state.version, state.counters.unpublished(counts))
+            state.counters.published(counts)
+            if version != state.version:
+                state.cache.forget(tenants)
+            state.cache.drop_expired()
+            state.version, state.fresh_until = version, started + FRESH_FOR
 
     def invalidate(self, tenant: str | None) -> None:
         self.cache.forget(None if tenant is None else {tenant})  # even if the store is away
@@ -181,21 +201,9 @@ class Engine:
 
     def close(self) -> None:
         self.asker.close()
-        thread = self._sync_thread
-        self._sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
+        state = self._state()
+        thread, state.sync_thread = state.sync_thread, ThreadPoolExecutor(1, "fairkiq-policy-sync")
         thread.shutdown(wait=False)
         if self.counters.unpublished(self.counters.snapshot()):
             with suppress(FairkiqError):
                 self.sync()
-
-
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """The child has none of the threads that held locks or lookups, and counts for itself."""
-    for engine in _engines:
-        engine._reset()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -59,7 +59,7 @@ class Jobs:
 
     def where(
         self, job: Which | None = None, *, queue: str | None = None, tenant: TenantId | None = None
-    ) -> "Jobs":
+    ) -> Jobs:
         """A narrower view, on which everything here works too."""
         name = None if job is None else self._name_of(job)
         queue = None if queue is None else self._recorder.app.registry.checked_queue(queue)

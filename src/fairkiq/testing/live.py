@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fairkiq.worker.worker import Worker
 
 
-def live(app: "App", **options: "Unpack[WorkerOptions]") -> "Live":
+def live(app: App, **options: Unpack[WorkerOptions]) -> Live:
     """An empty embedded store and a worker with these options, for a `with` block.
 
     In `async with`, the worker runs on the test's own loop.
@@ -28,7 +28,7 @@ def live(app: "App", **options: "Unpack[WorkerOptions]") -> "Live":
 
 
 class Live:
-    def __init__(self, app: "App", options: "WorkerOptions") -> None:
+    def __init__(self, app: App, options: WorkerOptions) -> None:
         self._app = app
         self._options = options
         self.url = ""

@@ -12,18 +12,18 @@ if TYPE_CHECKING:
     from fairkiq.backends.protocol import Backend
 
 
-def fake(app: "App") -> AbstractContextManager[Jobs]:
+def fake(app: App) -> AbstractContextManager[Jobs]:
     """Inside the block, jobs are recorded. They run when you say so."""
     return _recording(app, at_once=False)
 
 
-def inline(app: "App") -> AbstractContextManager[Jobs]:
+def inline(app: App) -> AbstractContextManager[Jobs]:
     """Inside the block, each job runs as it is enqueued, and its error reaches the caller."""
     return _recording(app, at_once=True)
 
 
 @contextmanager
-def _recording(app: "App", at_once: bool) -> Iterator[Jobs]:
+def _recording(app: App, at_once: bool) -> Iterator[Jobs]:
     recorder, before = Recorder(app, at_once), app.client.sequel
     with standing_in(app, recorder), closing(recorder):
         app.client.sequel = recorder
@@ -36,7 +36,7 @@ def _recording(app: "App", at_once: bool) -> Iterator[Jobs]:
 
 
 @contextmanager
-def standing_in(app: "App", backend: "Backend") -> Iterator[None]:
+def standing_in(app: App, backend: Backend) -> Iterator[None]:
     def forget_decisions() -> None:
         if app.policy:
             app.policy.cache.forget(None)

@@ -15,7 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def fairkiq_app(pytestconfig: pytest.Config) -> "App":
+def fairkiq_app(pytestconfig: pytest.Config) -> App:
     """The app that the `fairkiq_app` setting names. A fixture of this name overrides it."""
     from fairkiq.loader import load_app
 
@@ -29,7 +29,7 @@ def fairkiq_app(pytestconfig: pytest.Config) -> "App":
 
 
 @pytest.fixture
-def fake_jobs(fairkiq_app: "App") -> Iterator["Jobs"]:
+def fake_jobs(fairkiq_app: App) -> Iterator[Jobs]:
     """Jobs are recorded, and run when the test says so."""
     from fairkiq.testing import fake
 
@@ -38,7 +38,7 @@ def fake_jobs(fairkiq_app: "App") -> Iterator["Jobs"]:
 
 
 @pytest.fixture
-def inline_jobs(fairkiq_app: "App") -> Iterator["Jobs"]:
+def inline_jobs(fairkiq_app: App) -> Iterator[Jobs]:
     """Each job runs as it is enqueued, and its error reaches the caller."""
     from fairkiq.testing import inline
 
@@ -47,7 +47,7 @@ def inline_jobs(fairkiq_app: "App") -> Iterator["Jobs"]:
 
 
 @pytest.fixture
-def live_jobs(fairkiq_app: "App") -> Iterator["Live"]:
+def live_jobs(fairkiq_app: App) -> Iterator[Live]:
     """An empty embedded store, and a real worker on another thread."""
     from fairkiq.testing import live
 

@@ -41,7 +41,7 @@ class Recorder:
     url = name = "the testing kit"
     now = staticmethod(time.time)
 
-    def __init__(self, app: "App", at_once: bool) -> None:
+    def __init__(self, app: App, at_once: bool) -> None:
         self.app = app
         self.loop = LoopThread()
         self.runner = Runner(app, self._note, self.require, self._vet_worker)
@@ -203,7 +203,7 @@ class Recorder:
         return self._books
 
     @property
-    def batches(self) -> "_Batches":
+    def batches(self) -> _Batches:
         self.require("batch")
         self.catch_up()
         return _Batches(self, self._books)

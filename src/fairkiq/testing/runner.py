@@ -46,7 +46,7 @@ class Runner:
 
     def __init__(
         self,
-        app: "App",
+        app: App,
         note: Callable[[Outcome], None],
         require: Callable[[str], None],
         vet: Callable[[], None],

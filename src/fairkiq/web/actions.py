@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
 
 from fairkiq.admin.admin import Admin
@@ -14,7 +14,6 @@ from fairkiq.core import checks
 from fairkiq.core.limit import Limit
 from fairkiq.web.pages import selection_in
 
-T = TypeVar("T")
 WORK_FOR = 15.0  # seconds; longer than that, and a proxy may give up on the request
 MOST = 100_000  # jobs that one request takes on
 DONE = {
@@ -35,7 +34,7 @@ class Form:
     def choice(self, name: str, *choices: str) -> str:
         return str(checks.one_of(*choices)(name, self.get(name)))
 
-    def number(self, name: str, kind: Callable[[str], T]) -> T | None:
+    def number[T](self, name: str, kind: Callable[[str], T]) -> T | None:
         try:
             return kind(text) if (text := self.get(name).strip()) else None
         except ValueError:

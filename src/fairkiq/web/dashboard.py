@@ -27,7 +27,7 @@ class Dashboard:
 
     def __init__(
         self,
-        app: "App",
+        app: App,
         *,
         password: str | None = None,
         authorize: Authorize | None = None,
@@ -146,7 +146,7 @@ class Dashboard:
 class LocalDashboard(Dashboard):
     """For `fairkiq web` and `fairkiq dev`, which listen on loopback themselves."""
 
-    def __init__(self, app: "App", read_only: bool = False) -> None:
+    def __init__(self, app: App, read_only: bool = False) -> None:
         super().__init__(app, authorize=lambda request: True, read_only=read_only)
 
     def _refuse(self, request: Request, verdict: object) -> Response | None:

@@ -75,7 +75,7 @@ class Frame:
     """What every page has around it."""
 
     def __init__(
-        self, app: "App", request: Request, token: str, notice: str, read_only: bool
+        self, app: App, request: Request, token: str, notice: str, read_only: bool
     ) -> None:
         self._app = app
         self._prefix = quote(request.prefix)

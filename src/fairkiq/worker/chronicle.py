@@ -19,7 +19,7 @@ UNKNOWN = "(unknown)"  # for every name that this worker has no job for
 class Chronicle:
     """Its books are kept on the loop. What an outage keeps from the store is lost."""
 
-    def __init__(self, app: "App", store: "History | None", in_thread: InThread) -> None:
+    def __init__(self, app: App, store: History | None, in_thread: InThread) -> None:
         self._jobs = app.registry.jobs
         self._tenant_key = app.wire.tenant_key
         self._store = store
@@ -50,7 +50,7 @@ class Chronicle:
 
     def _send(
         self,
-        store: "History",
+        store: History,
         lengths: dict[str, list[float]],
         failures: Counter[str],
         failing: Counter[str],

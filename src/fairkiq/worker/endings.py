@@ -1,8 +1,7 @@
 """The outcomes of runs that did not fail, and of jobs that are too late to run."""
 
-import logging
-
 from fairkiq.core.errors import ArgumentError
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import deadline_of
 from fairkiq.core.status import Report
@@ -10,8 +9,6 @@ from fairkiq.core.text import message_of
 from fairkiq.core.ties import is_tracked
 from fairkiq.core.values import encode
 from fairkiq.worker.run import Run
-
-log = logging.getLogger("fairkiq")
 
 
 def success(run: Run) -> Outcome:

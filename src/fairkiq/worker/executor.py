@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Executor:
     """`run` and `arun` never raise. Call each in a fresh context, so that runs share nothing."""
 
-    def __init__(self, app: "App", host: Host, timeouts: Timeouts) -> None:
+    def __init__(self, app: App, host: Host, timeouts: Timeouts) -> None:
         self._host = host
         self._timeouts = timeouts
         self._app = app

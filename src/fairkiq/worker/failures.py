@@ -2,12 +2,12 @@
 
 import asyncio
 import inspect
-import logging
 from types import TracebackType
 from typing import TYPE_CHECKING
 
 from fairkiq.core.errors import Discard, Retry
 from fairkiq.core.hooks import Event, Hook
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import judge
 from fairkiq.worker import executor
@@ -17,11 +17,9 @@ from fairkiq.worker.threads import InThread
 if TYPE_CHECKING:
     from fairkiq.app import App
 
-log = logging.getLogger("fairkiq")
-
 
 async def follow_up(
-    app: "App", in_thread: InThread, run: Run, error: BaseException, can_die: bool = True
+    app: App, in_thread: InThread, run: Run, error: BaseException, can_die: bool = True
 ) -> Outcome:
     """Call it in the context of the raise. Hooks come before the store hears, so none is lost."""
     outcome = judge(

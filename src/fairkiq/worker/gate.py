@@ -1,7 +1,6 @@
 """Puts the tenant policy between a claim and its run."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
@@ -10,13 +9,12 @@ from operator import attrgetter
 
 from fairkiq.backends.protocol import Group
 from fairkiq.core.errors import StoreError
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Hold, Outcome
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
 from fairkiq.worker.review import ASK_AGAIN_AFTER_ERROR, Reviewer, log_first_error
 from fairkiq.worker.run import Run
-
-log = logging.getLogger("fairkiq")
 
 _key = attrgetter("job.tenant", "job.name", "job.queue")
 

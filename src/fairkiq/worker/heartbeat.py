@@ -1,7 +1,6 @@
 """Keeps leases alive from outside the loops that run jobs, so a busy worker never looks dead."""
 
 import asyncio
-import logging
 import math
 import os
 import threading
@@ -12,9 +11,8 @@ from contextlib import asynccontextmanager, suppress
 
 from fairkiq.backends.protocol import Backend, Leases, Profile
 from fairkiq.core.errors import BadPayload, StoreError
+from fairkiq.core.logger import log
 from fairkiq.core.wire import Fields
-
-log = logging.getLogger("fairkiq")
 
 BEATS_A_LEASE = 10
 MAX_PAUSE = 10.0  # Sidekiq and Faktory forget a process after 60 s

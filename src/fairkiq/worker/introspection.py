@@ -1,14 +1,14 @@
 """What this process can say about itself."""
 
 import asyncio
-import logging
 import resource
 import sys
 import threading
 import traceback
+from types import FrameType
 from typing import Any
 
-log = logging.getLogger("fairkiq")
+from fairkiq.core.logger import log
 
 
 def resident_kb() -> int:
@@ -21,16 +21,22 @@ def resident_kb() -> int:
 def log_stacks(loop: asyncio.AbstractEventLoop | None = None) -> None:
     """Log where each thread and task is. Given the loop, it works from any thread."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
-    for ident, frame in sys._current_frames().items():
-        _log_stack(f"Thread {names.get(ident, ident)}", traceback.extract_stack(frame))
-    for task in asyncio.all_tasks(loop):
-        frames = []
-        awaited: Any = task.get_coro()
-        while frame := getattr(awaited, "cr_frame", None):  # type: ignore[assignment]
-            frames.append((frame, frame.f_lineno))
-            awaited = awaited.cr_await
-        _log_stack(f"Task {task.get_name()}", traceback.StackSummary.extract(frames))
+    # All are read before any is logged. A running task shows on its thread alone, and logging
+    # would let it move on, so that it showed in neither.
+    tasks = {f"Task {task.get_name()}": _awaiting(task) for task in asyncio.all_tasks(loop)}
+    threads = {
+        f"Thread {names.get(ident, ident)}": list(traceback.walk_stack(frame))[::-1]
+        for ident, frame in sys._current_frames().items()
+    }
+    for title, frames in (threads | tasks).items():
+        stack = "".join(traceback.StackSummary.extract(frames).format()).rstrip()
+        log.warning("%s", title, extra={"stack": stack})
 
 
-def _log_stack(title: str, stack: traceback.StackSummary) -> None:
-    log.warning("%s", title, extra={"stack": "".join(stack.format()).rstrip()})
+def _awaiting(task: asyncio.Task[Any]) -> list[tuple[FrameType, int]]:
+    frames = []
+    awaited: Any = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        frames.append((frame, frame.f_lineno))
+        awaited = awaited.cr_await
+    return frames

@@ -11,12 +11,10 @@ from contextlib import closing
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from fairkiq.policy.asker import running_loop
 from fairkiq.worker.threads import InThread
-
-T = TypeVar("T")
 
 
 class LoopThread:
@@ -26,7 +24,7 @@ class LoopThread:
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._lock:
             if self._thread is None:
                 self._loop, self._stop = asyncio.new_event_loop(), asyncio.Event()
@@ -34,7 +32,7 @@ class LoopThread:
                 self._thread.start()
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def run(self, work: Callable[[InThread], Coroutine[Any, Any, T]]) -> T:
+    def run[T](self, work: Callable[[InThread], Coroutine[Any, Any, T]]) -> T:
         if self._thread is threading.current_thread():  # an async job has made a plain enqueue
             with closing(LoopThread()) as another:
                 return another.run(work)
@@ -65,7 +63,7 @@ class LoopThread:
             runner.run(self._stop.wait())
 
 
-async def run_on_a_thread(function: Callable[..., T], *args: Any) -> T:
+async def run_on_a_thread[T](function: Callable[..., T], *args: Any) -> T:
     """A thread for each call, since jobs that run inline wait for each other."""
     done: Future[T] = Future()
     call = partial(copy_context().run, function, *args)
@@ -73,7 +71,7 @@ async def run_on_a_thread(function: Callable[..., T], *args: Any) -> T:
     return await asyncio.wrap_future(done)
 
 
-def _fulfil(future: Future[T], call: Callable[[], T]) -> None:
+def _fulfil[T](future: Future[T], call: Callable[[], T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(call())

@@ -5,7 +5,6 @@ When it closes, the process knows that the supervisor is gone.
 """
 
 import asyncio
-import logging
 import os
 import signal
 import socket
@@ -18,9 +17,8 @@ from typing import Self
 import msgspec
 
 from fairkiq.backends.protocol import Profile
+from fairkiq.core.logger import log
 from fairkiq.worker.deadlines import Deadlines
-
-log = logging.getLogger("fairkiq")
 
 KILL_GRACE = 4.0  # after the timeout, so that 25 s fits in the 30 that platforms allow
 WATCH_EVERY = 0.25

@@ -1,17 +1,15 @@
 """Asks the policy again about held jobs, and releases those that may now run."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from fairkiq.backends.protocol import Group, Holds
 from fairkiq.core.errors import StoreError
+from fairkiq.core.logger import log
 from fairkiq.policy.cache import Answer
 from fairkiq.policy.engine import Engine
 from fairkiq.policy.threads import FOR_ONE_TENANT
-
-log = logging.getLogger("fairkiq")
 
 POLL = 0.25
 POLL_WITHOUT_A_POLICY = 2.0

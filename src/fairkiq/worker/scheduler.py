@@ -1,7 +1,6 @@
 """Enqueues cron ticks. Every worker does, with no leader: the store lets each tick happen once."""
 
 import asyncio
-import logging
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -12,12 +11,12 @@ from fairkiq.client.schedule import read_entry
 from fairkiq.core.cron import NEVER
 from fairkiq.core.errors import StoreError, StoreUnavailable
 from fairkiq.core.hooks import call_within
+from fairkiq.core.logger import log
 from fairkiq.worker.threads import InThread
 
 if TYPE_CHECKING:
     from fairkiq.app import App
 
-log = logging.getLogger("fairkiq")
 
 POLL = 0.5
 DECLARE_EVERY = 10.0  # so the store follows the newest code, and gets over losing its data
@@ -30,7 +29,7 @@ STAND_BACK = 30.0  # for a worker that has the job, and so knows its options
 class Scheduler:
     """Its work is done on threads, since it runs client middleware and the policy."""
 
-    def __init__(self, app: "App", store: Schedules, in_thread: InThread) -> None:
+    def __init__(self, app: App, store: Schedules, in_thread: InThread) -> None:
         self._app = app
         self._name = app.name or ""
         self._mine = app.declared.schedules

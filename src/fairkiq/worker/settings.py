@@ -1,6 +1,5 @@
 """A worker's settings, and which queues they make it serve."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
@@ -10,11 +9,10 @@ from msgspec import Struct
 from fairkiq.backends.protocol import DEAD_MAX_JOBS, DEAD_TIMEOUT, Terms
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.logger import log
 from fairkiq.core.options import Duration
 from fairkiq.core.registry import QueueSpec
 from fairkiq.core.text import suggest
-
-log = logging.getLogger("fairkiq")
 
 
 class WorkerOptions(TypedDict, total=False):

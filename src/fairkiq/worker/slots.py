@@ -1,7 +1,6 @@
 """A worker's slots: claims go in, each runs as a task or on a thread, and outcomes come out."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 from fairkiq.core import crashes
 from fairkiq.core.errors import BadPayload, Discard, Interrupted
 from fairkiq.core.history import USAGE_WINDOW
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.ties import is_tracked
 from fairkiq.core.wire import PLAIN
@@ -27,13 +27,11 @@ from fairkiq.worker.timeouts import Timeouts
 if TYPE_CHECKING:
     from fairkiq.app import App
 
-log = logging.getLogger("fairkiq")
-
 
 class Slots:
     def __init__(
         self,
-        app: "App",
+        app: App,
         count: int,
         threads: Threads,
         reviewer: Reviewer,

@@ -10,10 +10,9 @@ from contextlib import suppress
 
 from fairkiq.backends.locate import open_backend
 from fairkiq.backends.protocol import Backend
+from fairkiq.core.logger import log
 from fairkiq.worker.heartbeat import Heartbeat
 from fairkiq.worker.process import Process, Report
-
-log = logging.getLogger("fairkiq")
 
 MAX_RESTART_PAUSE = 10.0
 WEDGED_AFTER = 3  # leases

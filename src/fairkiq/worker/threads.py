@@ -8,11 +8,10 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from fairkiq.core.hooks import Scope, call_within
 
-T = TypeVar("T")
 InThread = Callable[..., Awaitable[Any]]
 """`await in_thread(function, *args)` runs `def` code off the loop, with the context."""
 _Task = tuple[Context, Callable[[Any], object], Callable[[Any], object], Any]
@@ -26,13 +25,15 @@ class Threads:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._queue: SimpleQueue[_Task | None] = SimpleQueue()
+        self._tasks: deque[_Task] = deque()
+        self._wake_ups: SimpleQueue[bool] = SimpleQueue()
+        self._waking = False
         self._ended: deque[_Task] = deque()
         self._threads: list[threading.Thread] = []
         self._busy = 0
         self._collecting = False
 
-    def submit(
+    def submit[T](
         self,
         context: Context,
         function: Callable[[T], object],
@@ -45,9 +46,11 @@ class Threads:
             name = f"fairkiq-slot-{len(self._threads) + 1}"
             self._threads.append(threading.Thread(target=self._work, name=name, daemon=True))
             self._threads[-1].start()
-        self._queue.put((context, function, then, item))
+        self._tasks.append((context, function, then, item))
+        if not self._waking:
+            self._wake_one()
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *args: Any) -> T:
         results: list[T] = []
         errors: list[BaseException] = []
 
@@ -70,25 +73,40 @@ class Threads:
 
     def close(self) -> None:
         for _ in self._threads:
-            self._queue.put(None)
+            self._wake_ups.put(False)
         if not self._busy:
             for thread in self._threads:
                 thread.join()
 
+    def _wake_one(self) -> None:
+        """One at a time. A thread that is awake runs tiny jobs faster than others can wake."""
+        self._waking = True
+        self._wake_ups.put(True)
+
     def _work(self) -> None:
-        queue, ended = self._queue, self._ended
-        while task := queue.get():
-            # Whoever empties the queue reports, and does so first: its own task may be long.
-            if ended and queue.empty():
+        while self._wake_ups.get():
+            self._waking = False
+            self._run_tasks()
+            self._report()
+
+    def _run_tasks(self) -> None:
+        tasks, ended = self._tasks, self._ended
+        while tasks:
+            try:
+                task = tasks.popleft()
+            except IndexError:  # another thread was quicker
+                return
+            # This task may be long, so nothing must wait for it: neither those behind it, nor
+            # the report of those before it.
+            if not tasks:
                 self._report()
+            elif not self._waking:
+                self._wake_one()
             task[0].run(task[1], task[3])
             ended.append(task)
-            del task  # an idle thread must not keep a job's arguments alive
-            if queue.empty():
-                self._report()
 
     def _report(self) -> None:
-        if not self._collecting:
+        if self._ended and not self._collecting:
             self._collecting = True
             with suppress(RuntimeError):  # the job has outlived its worker's loop
                 self._loop.call_soon_threadsafe(self._collect)

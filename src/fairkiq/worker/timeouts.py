@@ -1,7 +1,6 @@
 """Puts a job's function under its `timeout=`."""
 
 import asyncio
-import logging
 import sys
 import threading
 import traceback
@@ -9,15 +8,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from fairkiq.core.context import current_run
+from fairkiq.core.logger import log
 from fairkiq.worker.deadlines import Deadlines
 from fairkiq.worker.run import Run
 
-log = logging.getLogger("fairkiq")
-
-T = TypeVar("T")
 # Before a job counts as stuck: for a `def` job to notice, and for a cancelled one to unwind.
 GRACE = 0.5
 ASYNC_GRACE = 3.0
@@ -26,7 +23,7 @@ ASYNC_GRACE = 3.0
 class WatchedExecutor(ThreadPoolExecutor):
     """As a loop's default, it lets a timed or tracked run know of its `asyncio.to_thread` calls."""
 
-    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(function, *args, **kwargs)
         if (calls := getattr(current_run.get(), "offloaded", None)) is not None:
             calls.add(call)

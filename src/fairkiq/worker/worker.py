@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import math
 import os
 import time
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from fairkiq.backends.protocol import Consumer, Profile
 from fairkiq.core.errors import ConfigError, Unsupported
 from fairkiq.core.hooks import Event
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Lane
 from fairkiq.worker import pace
 from fairkiq.worker.chronicle import Chronicle
@@ -33,7 +33,6 @@ from fairkiq.worker.timeouts import Timeouts
 if TYPE_CHECKING:
     from fairkiq.app import App
 
-log = logging.getLogger("fairkiq")
 
 TICK = 0.25
 GRACE = 1.0  # for each of: cancelled jobs to unwind, last outcomes to be sent
@@ -42,7 +41,7 @@ GRACE = 1.0  # for each of: cancelled jobs to unwind, last outcomes to be sent
 class Worker:
     """Use it once, as `async with app.worker(): ...`. Leaving the block stops it gracefully."""
 
-    def __init__(self, app: "App", settings: Settings) -> None:
+    def __init__(self, app: App, settings: Settings) -> None:
         self._app = app
         self._timeout = settings.timeout
         self._terms = settings.terms(app.registry.queues, app.registry.jobs)

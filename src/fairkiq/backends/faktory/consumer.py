@@ -5,7 +5,6 @@ of its own, at most one for each free slot, and takes along what there is to rep
 """
 
 import asyncio
-import logging
 import math
 import os
 from collections import deque
@@ -24,9 +23,8 @@ from fairkiq.backends.identity import new_identity
 from fairkiq.backends.patience import Outage
 from fairkiq.backends.protocol import Listener, Terms
 from fairkiq.core.errors import StoreError
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Claim, Lane, Outcome
-
-log = logging.getLogger("fairkiq")
 
 MAX_FETCHES = 40  # at once. The server takes 2,000 connections in all
 LAST_FETCH = FETCH_WAITS + 0.5

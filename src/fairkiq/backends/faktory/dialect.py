@@ -1,7 +1,7 @@
 """Faktory's protocol, without the I/O: lines go out, and replies come back as in Redis."""
 
 import hashlib
-from typing import Any, TypeVar
+from typing import Any
 
 import hiredis
 import msgspec
@@ -14,7 +14,6 @@ from fairkiq.core.errors import ConfigError, FairkiqError, StoreUnavailable
 from fairkiq.core.text import printable
 from fairkiq.core.values import encode
 
-T = TypeVar("T")
 VERSION = 2
 MAX_ROUNDS = 1_000_000
 FETCH_WAITS = 2.0
@@ -57,7 +56,7 @@ def checked(reply: object) -> Reply:
     return reply
 
 
-def read(reply: bytes, kind: type[T], server: str) -> T:
+def read[T](reply: bytes, kind: type[T], server: str) -> T:
     try:
         return msgspec.json.decode(reply, type=kind)
     except (ValueError, RecursionError) as error:

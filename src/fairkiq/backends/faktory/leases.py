@@ -1,15 +1,13 @@
 """Heartbeats. They keep a worker in Faktory's list and bring its signals, but free no job."""
 
 import asyncio
-import logging
 from collections.abc import Collection, Sequence
 
 from fairkiq.backends.faktory.address import Address
 from fairkiq.backends.faktory.connection import AsyncLink
 from fairkiq.backends.faktory.dialect import Refusal, line
 from fairkiq.backends.protocol import Profile
-
-log = logging.getLogger("fairkiq")
+from fairkiq.core.logger import log
 
 
 class FaktoryLeases:

@@ -1,14 +1,10 @@
 """The connections on which threads run commands."""
 
-from typing import TypeVar
-
 from fairkiq.backends.faktory.address import Address
 from fairkiq.backends.faktory.connection import Link
 from fairkiq.backends.faktory.dialect import Refusal, read
 from fairkiq.backends.pool import LinkPool
 from fairkiq.core.errors import StoreError
-
-T = TypeVar("T")
 
 
 class Pool(LinkPool[Link]):
@@ -16,7 +12,7 @@ class Pool(LinkPool[Link]):
         super().__init__(lambda: Link(address))
         self.name = address.name
 
-    def ask(self, command: bytes, kind: type[T]) -> T:
+    def ask[T](self, command: bytes, kind: type[T]) -> T:
         return read(self.run(command), kind, self.name)
 
     def run(self, command: bytes) -> bytes:

@@ -82,7 +82,7 @@ def verdict_on(job: FaktoryJob, rider: dict[str, Raw]) -> Word | None:
     """The FAIL for a job that was fetched only to be buried."""
     try:
         verdict = msgspec.json.decode(rider.pop(VERDICT), type=_Verdict)
-    except (KeyError, msgspec.DecodeError):
+    except KeyError, msgspec.DecodeError:
         return None
     return _fail(job, verdict.error) if verdict.failures == job.failures else None
 

@@ -1,7 +1,6 @@
 """One worker's claims: a single script call hands in what finished and fills the free slots."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from time import monotonic, perf_counter
 from typing import Any
@@ -18,11 +17,10 @@ from fairkiq.backends.redis.preflight import check_format, check_server
 from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.backends.redis.shares import Batch, Shares
 from fairkiq.backends.redis.sorter import Sorter
+from fairkiq.core.logger import log
 from fairkiq.core.outcome import Claim, Outcome
 from fairkiq.core.ties import TIED
 from fairkiq.core.values import encode
-
-log = logging.getLogger("fairkiq")
 
 # In one script call. Lua hashes every byte that it touches, and Redis serves nobody meanwhile.
 MAX_CLAIMS = 1000

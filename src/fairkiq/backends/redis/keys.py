@@ -85,7 +85,7 @@ class Keys:
     as the slot is on the move between two nodes."""
 
     @classmethod
-    def under(cls, namespace: str | None, one_slot: bool) -> "Keys":
+    def under(cls, namespace: str | None, one_slot: bool) -> Keys:
         """A hash tag comes first, where no tenant's or queue's name can change it."""
         prefix = f"{{{namespace or 'fairkiq'}}}:" if one_slot else f"{namespace}:" * bool(namespace)
         names = {field.name: f"{prefix}{field.default}" for field in fields(cls)}

@@ -1,6 +1,5 @@
 """Heartbeats, and the return of a dead worker's jobs."""
 
-import logging
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -13,10 +12,9 @@ from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.scripts import Command, Scripts
 from fairkiq.core import crashes
+from fairkiq.core.logger import log
 from fairkiq.core.values import encode
 from fairkiq.core.version import __version__
-
-log = logging.getLogger("fairkiq")
 
 
 class _Info(msgspec.Struct):

@@ -21,18 +21,12 @@ class Mailbox:
     def __init__(self, address: Address, keys: Keys) -> None:
         self._address = address
         self._prefix = keys.mail
-        self._reset()
-
-    def _reset(self) -> None:
-        self._pid = os.getpid()
         self.name = os.urandom(8).hex()
         self._lock = threading.Lock()
         self._expected: dict[str, set[Future[None]]] = {}
         self._listening = False
 
     def expect(self, jid: str) -> Future[None]:
-        if self._pid != os.getpid():
-            self._reset()
         news: Future[None] = Future()
         news.add_done_callback(lambda _: self._forget(jid, news))
         with self._lock:

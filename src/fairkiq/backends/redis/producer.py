@@ -1,7 +1,6 @@
 """Pushes jobs. Each connection numbers its pushes, so Redis can tell a resend from a new one."""
 
 import asyncio
-import os
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from copy import copy
@@ -16,6 +15,7 @@ from fairkiq.backends.redis.resends import Resends
 from fairkiq.backends.redis.scripts import Command, Script, Scripts
 from fairkiq.backends.replies import uncertain
 from fairkiq.core.errors import StoreError
+from fairkiq.core.forks import PerProcess
 from fairkiq.core.outcome import Parcel, Refusal
 
 
@@ -24,8 +24,7 @@ class RedisProducer:
         self._address = address
         self._pool = pool
         self._script = scripts.push
-        self._pid = os.getpid()
-        self._combiners: dict[asyncio.AbstractEventLoop, _Combiner] = {}
+        self._combiners = PerProcess(dict[asyncio.AbstractEventLoop, _Combiner])
 
     def push(self, parcels: Sequence[Parcel]) -> list[Refusal]:
         link = self._pool.take()
@@ -44,13 +43,11 @@ class RedisProducer:
         return refusals_in(reply, parcels) if reply else []
 
     async def apush(self, parcels: Sequence[Parcel]) -> list[Refusal]:
-        if self._pid != os.getpid():  # a forked child would read its parent's replies
-            self._pid, self._combiners = os.getpid(), {}
-        loop = asyncio.get_running_loop()
-        if (combiner := self._combiners.get(loop)) is None:
-            for closed in [old for old in list(self._combiners) if old.is_closed()]:
-                self._combiners.pop(closed, None)
-            combiner = self._combiners[loop] = _Combiner(self._address, self._script)
+        combiners, loop = self._combiners.get(), asyncio.get_running_loop()
+        if (combiner := combiners.get(loop)) is None:
+            for closed in [old for old in list(combiners) if old.is_closed()]:
+                combiners.pop(closed, None)
+            combiner = combiners[loop] = _Combiner(self._address, self._script)
             await anext(combiner.lifetime)
         return await combiner.push(parcels)
 
@@ -58,14 +55,14 @@ class RedisProducer:
         pass
 
     def close(self) -> None:
-        self._combiners = {}
+        self._combiners.get().clear()
 
 
 def _command(script: Script, serial: Serial, parcels: Sequence[Parcel]) -> Command:
     return script(*serial.next(), *groups_of(parcels))
 
 
-async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
+async def _close_with_loop(link: AsyncLink) -> AsyncGenerator[None]:
     """A loop finalises an async generator that is dropped, or as it ends. It has no other hook."""
     try:
         yield

@@ -7,6 +7,7 @@ from fairkiq.backends.redis.address import Address
 from fairkiq.backends.redis.mailbox import Mailbox
 from fairkiq.backends.redis.pool import Pool
 from fairkiq.backends.redis.scripts import Command, Scripts
+from fairkiq.core.forks import PerProcess
 from fairkiq.core.status import Record, State
 from fairkiq.core.text import escape, unescape
 
@@ -15,16 +16,16 @@ class RedisRecords:
     def __init__(self, address: Address, pool: Pool, scripts: Scripts) -> None:
         self._run = pool.run
         self._scripts = scripts
-        self._mailbox = Mailbox(address, scripts.keys)
+        self._mailbox = PerProcess(lambda: Mailbox(address, scripts.keys))
 
     def read(self, jid: str) -> Record:
         return _record(self._run(Command("HGETALL", self._scripts.keys.job + escape(jid))))
 
     def expect(self, jid: str) -> Future[None]:
-        return self._mailbox.expect(escape(jid))
+        return self._mailbox.get().expect(escape(jid))
 
     def watch(self, jid: str) -> Record:
-        request = self._scripts.watch.request(jid=escape(jid), mailbox=self._mailbox.name)
+        request = self._scripts.watch.request(jid=escape(jid), mailbox=self._mailbox.get().name)
         return _record(self._run(request))
 
     def note(self, jid: str, name: str, value: bytes) -> None:

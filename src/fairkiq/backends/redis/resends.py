@@ -1,8 +1,9 @@
 """When a caller's command is sent again. Every such command is safe to repeat."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from fairkiq.backends.replies import ReplyLost
@@ -22,7 +23,7 @@ class Resends:
 
     def persist(self, error: StoreError, send: Callable[[], Any]) -> Any:
         while True:
-            sleep(self._pause_or_raise(error))
+            time.sleep(self._pause_or_raise(error))  # looked up now, since gevent replaces it
             try:
                 return send()
             except StoreError as another:

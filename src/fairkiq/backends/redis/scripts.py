@@ -23,10 +23,10 @@ class Script:
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
         self._head = (b"EVALSHA", self.sha.encode(), *((b"1", keys.slot) if keys.slot else (b"0",)))
 
-    def __call__(self, *args: Argument) -> "Command":
+    def __call__(self, *args: Argument) -> Command:
         return Command(*self._head, *args, script=self)
 
-    def request(self, *payloads: bytes, **fields: Any) -> "Command":
+    def request(self, *payloads: bytes, **fields: Any) -> Command:
         """Named fields as JSON, then payloads, which Lua must never decode."""
         return self(encode(fields), *payloads)
 
@@ -38,7 +38,7 @@ class Command:
         self.args: Any = args
         self.script = script
 
-    def with_source(self) -> "Command":
+    def with_source(self) -> Command:
         """For a Redis that has forgotten the script."""
         assert self.script
         return Command("EVAL", self.script.source, *self.args[2:])
@@ -96,4 +96,4 @@ def _expand(name: str, included: set[str]) -> str:
 
 @cache
 def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8")
+    return resources.files().joinpath(f"lua/{name}.lua").read_text("utf-8")

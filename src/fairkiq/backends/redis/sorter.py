@@ -5,7 +5,6 @@ there. A worker that another has beaten to a batch stands back until its next lo
 """
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 
@@ -15,9 +14,8 @@ from fairkiq.backends.redis.connection import AsyncLink
 from fairkiq.backends.redis.keys import lane_id
 from fairkiq.backends.redis.scripts import Scripts
 from fairkiq.core.errors import BadPayload, StoreError, StoreUnavailable
+from fairkiq.core.logger import log
 from fairkiq.core.wire import Fields, with_ties_first
-
-log = logging.getLogger("fairkiq")
 
 INTERVAL = 0.04  # the most that a short delay, or a job from Ruby, waits to be seen
 CATCH_UP = 1.0

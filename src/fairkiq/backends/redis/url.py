@@ -45,7 +45,7 @@ def read_url(url: str) -> RedisUrl:
     except TypeError as error:
         unknown = re.search(r"keyword argument ('\w+')", str(error))
         refuse(f"it has no option {unknown[1]}" if unknown else "an option is wrong")
-    except (ValueError, AttributeError, redis.RedisError):
+    except ValueError, AttributeError, redis.RedisError:
         refuse("its port or an option is wrong, or its password needs percent-encoding")
     return parsed
 

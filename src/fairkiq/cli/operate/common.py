@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
     from fairkiq.admin.pages import Page
 
-T = TypeVar("T")
-Columns = Mapping[str, Callable[[T], object]]
+type Columns[T] = Mapping[str, Callable[[T], object]]
 """By heading. One that starts with ">" is set to the right."""
 
 
@@ -96,9 +95,9 @@ class Output:
         for name, fact in rows.items():
             click.echo(f"{name:<{width}}  {_cell(fact)}")
 
-    def pages(
+    def pages[T](
         self,
-        read: Callable[[str | None, int], "Page[T]"],
+        read: Callable[[str | None, int], Page[T]],
         limit: int,
         columns: Columns[T],
         plain: Callable[[T], Any] = lambda row: row,
@@ -119,7 +118,7 @@ class Output:
             )
         return bool(rows)
 
-    def table(
+    def table[T](
         self, rows: list[T], columns: Columns[T], plain: Callable[[T], Any] = lambda row: row
     ) -> None:
         from rich.console import Console
@@ -158,7 +157,7 @@ class Output:
             yield lambda done: bar.update(task, completed=done)
 
 
-def table(rows: Iterable[T], columns: Columns[T]) -> "Table":
+def table[T](rows: Iterable[T], columns: Columns[T]) -> Table:
     from rich.table import Table
     from rich.text import Text
 

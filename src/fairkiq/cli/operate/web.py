@@ -32,7 +32,7 @@ def web(app: str | None, url: str | None, host: str, port: int, read_only: bool)
             dashboard = Dashboard(found, password=password, read_only=read_only)
         else:
             dashboard = LocalDashboard(found, read_only)
-        logs.configure("text", verbose=False)
+        logs.configure(None, verbose=False)
         click.echo(f"The dashboard of {store} is at {server.address_of(listener)}")
         with suppress(KeyboardInterrupt):
             server.server_for(dashboard).run([listener])

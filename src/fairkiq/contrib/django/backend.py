@@ -24,6 +24,7 @@ from django.utils.json import normalize_json
 from msgspec import Struct
 
 from fairkiq.contrib.django.conf import configured_app
+from fairkiq.core import checks
 from fairkiq.core.context import current_job
 from fairkiq.core.errors import ConfigError, Denied, Interrupted
 from fairkiq.core.options import job_options
@@ -164,7 +165,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
         job = arun if inspect.iscoroutinefunction(task.func) else run
         # Its own parameters, to check calls and find the tenant; untyped, as Django's JSON is.
-        parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+        parameters = list(checks.signature(task.func).parameters.values())[task.takes_context :]
         job.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])  # type: ignore[union-attr]
         return job
 
