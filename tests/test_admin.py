@@ -2,11 +2,14 @@ import asyncio
 import codecs
 import io
 import json
+import re
 import threading
 import time
 from decimal import Decimal
+from urllib.parse import quote
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from support.waiting import drain, until, wait_for
@@ -14,6 +17,7 @@ from support.waiting import drain, until, wait_for
 import fairkiq
 from fairkiq import ArgumentError, ConfigError, Limit
 from fairkiq.admin.masking import MASK
+from fairkiq.cli.main import main
 from fairkiq.core import history
 
 
@@ -489,3 +493,71 @@ def test_secrets_are_masked_by_any_spelling_and_in_any_position(app, admin, stor
         "headers": [["Authorization", MASK], ["Accept", "json"]],
         "passenger": "bo",
     }
+
+
+async def test_a_secret_is_masked_wherever_it_recurs(app, admin, store):
+    @app.job(retry=0)
+    def call(url, password, headers=None, max_tokens=0, tokenizer=""):
+        raise ValueError(f"{url} {password!r} {headers} and alone: S1, S2, {quote(password)}")
+
+    url = "https://bob:S1@example.test/?page=2&access_token=S2"
+    headers = {"X-Forwarded": "Bearer S4.x"}
+    call.enqueue(url, password="S3 'q\\", headers=headers, max_tokens=500, tokenizer="gpt2")
+    await drain(app, store)
+    [dead] = store.take("dead")
+    store.redis.zadd("dead", {json.dumps(dead | {"error_backtrace": ["in login(S1)"]}): 1})
+    shown = admin.jobs("dead").first().masked(app.admin.job_names())
+    assert shown.args == [f"https://bob:{MASK}@example.test/?page=2&access_token={MASK}"]
+    assert (shown.kwargs["max_tokens"], shown.kwargs["tokenizer"]) == (500, "gpt2")
+    assert shown.backtrace() == [f"in login({MASK})"]
+    assert "example.test" in shown.error_message
+    assert not re.search(r"S\d", f"{shown.summary(500)} {shown.error_message}")
+    assert not re.search(
+        r"S\d", CliRunner().invoke(main, ["jobs", "show", shown.jid, "-u", store.url]).output
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("redis://:p@ss@host:1/0", "redis://:#@host:1/0"),
+        ("https://ghp_1@example.test/a", "https://#@example.test/a"),
+        ("host=db password='a b' user=bo", "host=db password='#' user=bo"),
+        ('{"api_key": "k1", "n": 1}', '{"api_key": "#", "n": 1}'),
+        ("/get?key=k&X-Amz-Signature=s&max_tokens=5", "/get?key=#&X-Amz-Signature=#&max_tokens=5"),
+        ("Authorization: Basic Ym86cHc=", "Authorization: Basic #"),
+        ("ssh://git@host:22/a?x=b@c", "ssh://git@host:22/a?x=b@c"),
+        ("Invalid token: expired, key=7", "Invalid token: expired, key=7"),
+    ],
+)
+def test_what_is_a_secret_in_a_text(admin, store, text, shown):
+    store.push("Job", text)
+    assert admin.jobs("waiting").first().masked({}).args == [shown.replace("#", MASK)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"kwargs": {"dry_run": True}}, "'kwargs' would have no effect. Put keyword"),
+        ({"kwargs": {}, "created_at": 1}, "'kwargs'"),
+        ({"delay": 60}, "'delay'.*\"at\""),
+        ({"priority": 5}, "'priority'"),
+        ({"tenant": "acme"}, "tenant_id"),
+        ({"Retry": False}, "Did you mean 'retry'"),
+        ({"retry": "3"}, "retry must be"),
+        ({"fairkiq": {"priorty": 5}}, "Did you mean 'priority'"),
+        ({"at": "2040-01-01 09:00"}, "with its offset"),
+    ],
+)
+def test_an_import_refuses_a_field_that_it_would_ignore(admin, fields, message):
+    line = json.dumps({"class": "mail", "args": [7], "queue": "mail"} | fields).encode()
+    with pytest.raises(fairkiq.ArgumentError, match=f"Line 1 .*{message}"):
+        admin.import_jobs(io.BytesIO(line))
+
+
+def test_an_import_takes_a_time_as_text(admin, store):
+    line = b'{"class": "mail", "args": [], "queue": "mail", "at": "2040-01-01T09:00:00Z", "x": 1}'
+    admin.import_jobs(io.BytesIO(line))
+    assert admin.jobs("scheduled").first().at.isoformat() == "2040-01-01T09:00:00+00:00"
+    [stored] = store.take("schedule")
+    assert (stored["x"], "retry" in stored) == (1, False)

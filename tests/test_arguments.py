@@ -2,10 +2,28 @@
 
 import enum
 import json
-from dataclasses import dataclass
+import re
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal, NewType, Optional
+from fractions import Fraction
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NewType,
+    Optional,
+    TypedDict,
+    TypeVar,
+    Union,
+    Unpack,
+)
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -16,7 +34,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.waiting import drain, until
 
-from fairkiq import ArgumentError
+from fairkiq import ArgumentError, ConfigError
 from fairkiq.core.values import Codec
 
 
@@ -43,6 +61,74 @@ class Customer(pydantic.BaseModel):
 
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+    tricks: int = 0
+
+
+class Aliased(pydantic.BaseModel):
+    read: int = pydantic.Field(validation_alias="r")
+    written: int = pydantic.Field(serialization_alias="w")
+    deep: int = pydantic.Field(validation_alias=pydantic.AliasPath("a", 0))
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    _note: str = ""
+
+
+def with_a_note():
+    (model := Open())._note = "lost"
+    return model
+
+
+Pet = Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+type Json = int | str | list[Json] | dict[str, Json] | None
+type Pair[T] = tuple[T, T]
+OldJson = Union[int, list["OldJson"]]  # noqa: UP007
+
+
+@dataclass
+class Box[T]:
+    content: T
+    pets: list[Pet]
+    notes: Json = None
+    inner: Box[T] | None = None
+
+
+@dataclass
+class Wider:
+    sku: UUID
+    price: Decimal
+    count: int
+
+
+@dataclass
+class Careless:
+    hidden: Any = field(compare=False)
+
+
+class Span(NamedTuple):
+    path: Path
+    pet: Pet
+
+
+class Options(TypedDict, total=False):
+    since: date
+    pet: Pet
+
+
+class Job(msgspec.Struct):
+    path: Path
+    cat: Cat
+
+
+class Slug(str): ...
 
 
 OrderId = NewType("OrderId", UUID)
@@ -96,6 +182,33 @@ def nested(depth):
         (Any, "text"),
         ("OnlyForTypeCheckers", 7),
         (UUID | str, "plain"),
+        (UUID | str, str(UUID(int=7))),
+        (Aliased, Aliased(r=1, written=2, a=[3])),
+        (Pet, Dog(tricks=2)),
+        (dict[str, Pet], {"a": Cat(), "b": Dog()}),
+        (Line | Wider, Wider(uuid4(), Decimal(1), 2)),
+        (date | datetime, datetime(2027, 1, 4, 12)),
+        (Json, {"a": [1, {"b": [None, "c"]}]}),
+        (OldJson, [1, [2]]),
+        (Pair[UUID], (uuid4(), uuid4())),
+        (Box[date], Box(date.max, [Dog()], [[1]], Box(date.min, []))),
+        (Span, Span(Path("a"), Cat())),
+        (Options, {"since": date.min, "pet": Dog()}),
+        (Job, Job(Path("a"), Cat())),
+        (Path, Path("/tmp/a b")),
+        (dict[Path, IPv4Address], {Path("a"): IPv4Address("192.0.2.1")}),
+        (tuple[ZoneInfo, Fraction, complex], (ZoneInfo("Asia/Tokyo"), Fraction(1, 3), 1j)),
+        (pydantic.HttpUrl, pydantic.HttpUrl("https://example.test/a")),
+        (list[pydantic.AwareDatetime], [datetime.now(UTC)]),
+        (pydantic.PositiveInt, 7),
+        (Literal[Colour.RED, "none"], Colour.RED),
+        (Iterable[UUID], [uuid4()]),
+        (deque[date], deque([date.min])),
+        (Counter[str], Counter("aab")),
+        (OrderedDict[str, date], OrderedDict(b=date.min, a=date.max)),
+        (Slug, Slug("a-b")),
+        (TypeVar("T", bound=UUID), uuid4()),
+        (object, [1]),
     ],
 )
 async def test_values_arrive_whole(app, store, annotation, value):
@@ -157,12 +270,148 @@ cyclic.append(cyclic)
         (Login, Login(password="secret"), "would arrive as"),
         ("OnlyForTypeCheckers", uuid4(), "importable at run time"),
         (UUID | str, uuid4(), "annotation cannot be read"),
+        (Open, Open(day=date.min), "would arrive as .*'0001-01-01'"),
+        (Open, with_a_note(), "would arrive as"),
+        (Careless, Careless(uuid4()), "would arrive as"),
+        (Json, [1.5], "does not fit"),
+        pytest.param(None, ["x" * 1_000_000] * 3000, "limit is 8,000,000", id="repeated"),
     ],
 )
 def test_what_would_not_arrive_whole_is_refused(app, annotation, value, message):
     with pytest.raises(ArgumentError, match=f"Argument 'value' of take .*{message}") as raised:
         taking(app, annotation).bind(value)
     assert len(str(raised.value)) < 600
+
+
+class Address(pydantic.BaseModel, extra="forbid"):
+    city: str
+    zip: str | None = None
+
+
+class Update(pydantic.BaseModel):
+    a: int
+    b: int | None = None
+    id: UUID = pydantic.Field(default_factory=uuid4)
+    homes: dict[str, list[Address]] = {}
+
+
+class Updates(pydantic.RootModel[list[Update]]): ...
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Update(a=1),
+        Update(a=1, b=None, homes={"x": [Address(city="Oslo"), Address(city="Rome", zip=None)]}),
+        Updates([Update(a=1), Update(a=2, b=3)]),
+    ],
+)
+async def test_a_partial_update_stays_partial(app, store, model):
+    seen = []
+    app.client_middleware.add(lambda job: (yield))
+    taking(app, type(model), seen).enqueue(model)
+    await drain(app, store)
+    assert seen[0] == model
+    assert seen[0].model_dump(exclude_unset=True) == model.model_dump(exclude_unset=True)
+
+
+class Money:
+    def __init__(self, cents):
+        self.cents = cents
+
+
+@dataclass
+class Pattern:
+    compiled: re.Pattern
+
+
+@dataclass
+class Bill:
+    total: Money
+    rule: Pattern
+
+
+async def test_an_app_registers_its_own_types(app, store, make_app):
+    currency = ContextVar("currency")
+    app.propagate(currency, Money)
+
+    @app.job(track=60, unique=True)
+    def add(bills: list[Bill], tip: Money | None) -> Money:
+        assert bills[0].rule.compiled.match("aa")
+        return Money(bills[0].total.cents + tip.cents + currency.get().cents)
+
+    bills = [Bill(Money(5), Pattern(re.compile("a+")))]
+    with pytest.raises(ArgumentError, match="'bills' of add .*register_type"):
+        add.enqueue(bills, None)
+    app.register_type(Money, lambda money: money.cents, Money)
+    app.register_type(
+        Pattern, lambda one: one.compiled.pattern, lambda text: Pattern(re.compile(text))
+    )
+    token = currency.set(Money(100))
+    ref, again = add.enqueue(bills, Money(2)), add.enqueue(bills, Money(2))
+    currency.reset(token)
+    await drain(app, store)
+    assert (ref.result().cents, again.reason) == (107, "duplicate")
+    with pytest.raises(ArgumentError, match="cannot hold a Money"):
+        taking(make_app(), Money).enqueue(Money(1))
+    with pytest.raises(ConfigError, match="registered already"):
+        app.register_type(Money, str, Money)
+
+
+async def test_annotations_may_name_what_does_not_exist_yet_or_ever(app, store):
+    seen = []
+
+    @app.job
+    def early[T: UUID](later: Later, id: T, unknown: Missing, **more: Unpack[Options]) -> Missing:  # noqa: F821
+        seen.extend([later, id, unknown, more])
+
+    def layer(job: Missing) -> Missing:  # noqa: F821
+        yield
+
+    def policy(request: Missing) -> Missing:  # noqa: F821
+        return True
+
+    def hook(job: Missing, error: Missing): ...  # noqa: F821
+
+    app.worker_middleware.add(layer)
+    app.tenant_policy(policy)
+    app.on("error")(hook)
+
+    @dataclass
+    class Later:
+        day: date
+
+    early.using(tenant="acme").enqueue(Later(date.min), id := uuid4(), [1], since=date.max)
+    await drain(app, store)
+    assert seen == [Later(date.min), id, [1], {"since": date.max}]
+
+
+def test_a_huge_argument_is_refused_before_it_takes_the_memory(fleet):
+    script = """if True:
+        import dataclasses, resource, fairkiq
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        take = fairkiq.App().job(name="take")(lambda *args, **kwargs: None)
+        Box = dataclasses.make_dataclass("Box", ["content"])
+        many, laughs = ["x" * 1_000_000] * 3000, []
+        for _ in range(40):
+            laughs = [laughs, laughs]
+        for bind in (
+            lambda: take.bind(many),
+            lambda: take.bind(*many),
+            lambda: take.bind(**{f"k{n}": [text] for n, text in enumerate(many)}),
+            lambda: take.bind(Box({"a": many})),
+            lambda: take.bind([b"x" * 1_000_000] * 3000),
+            lambda: take.bind([10**4000] * 1_000_000),
+            lambda: take.bind(laughs),
+            lambda: take.using(custom={"a": many}).bind(),
+        ):
+            try:
+                bind()
+            except fairkiq.ArgumentError as error:
+                print(error)
+    """
+    process = fleet.python("-c", script)
+    assert (process.wait(), process.log.count("the limit is 8,000,000")) == (0, 8), process.log
 
 
 def test_the_payload_limit_covers_the_whole_job(make_app, store):

@@ -50,7 +50,7 @@ async def test_a_tireless_reaper_takes_nothing_from_healthy_workers(app, store):
 
     app.enqueue_many(map(count.bind, range(100_000)))
     async with consumer_of(app) as reaper, leases_of(app) as leases:
-        store.redis.set("fairkiq:calm", 1, ex=60)
+        store.redis.hset("fairkiq:steady", "beats", f"1 {store.now() + 60}")
         async with app.worker(concurrency=200), app.worker(concurrency=200):
             while len(ran) < 100_000:
                 await leases.beat([Profile(reaper.identity, 1, 0.0, reaper.terms, "running", 0)])

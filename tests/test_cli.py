@@ -1,6 +1,7 @@
 """The command line: its config, its errors, `dev` and `demo`."""
 
 import codecs
+import json
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def test_flags_beat_the_file_which_beats_the_defaults():
         '[tool.fairkiq]\napp = "a:b"\nconcurrency = 3\nprocesses = 2\nskip-queues = ["x"]'
     )
     config = load(None, {"concurrency": 7, "skip_queues": (), "processes": None})
-    assert (config.app, config.processes, config.log_format) == ("a:b", 2, "text")
+    assert (config.app, config.processes, config.log_format) == ("a:b", 2, None)
     assert (config.settings.concurrency, config.settings.skip_queues) == (7, ("x",))
 
 
@@ -166,3 +167,68 @@ def test_the_readmes_first_screen_gets_a_job_running(fleet):
     dev.logs("Serving")
     fleet.python("-c", re.search(r'^python -c "(.*?)"', readme, re.MULTILINE)[1])
     dev.logs("Hello, Ada")
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "worker.toml"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("concurrency = 3\n[tool.fairkiq]\napp = 'a:b'", "`concurrency` outside"),
+        ("[tool]\nconcurrency = 3\n[tool.fairkiq]\napp = 'a:b'", "`concurrency` outside"),
+        ("[fairkiq]\napp = 'a:b'", r"has \[fairkiq\]"),
+        ("[tool.farkiq]\napp = 'a:b'", r"has \[tool.farkiq\]"),
+        ("[[tool.fairkiq]]\napp = 'a:b'", "must be one table"),
+        ("[tool.fairkiq]\nmax-jobs = 1\nmax_jobs = 2", "twice"),
+    ],
+)
+def test_a_setting_in_the_wrong_place_is_not_passed_over(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load(tmp_path / name, {"app": "a:b"})
+
+
+JOBS_THAT_FAIL = """
+import logging, logging.config, fairkiq
+app = fairkiq.App(jobs=[])
+{}
+
+@app.job(retry=False)
+def pay():
+    logging.getLogger("shop").warning("paying")
+    raise ValueError("declined")
+"""
+
+
+def fail_once(fleet, setup, *flags):
+    fleet.write("shop.py", JOBS_THAT_FAIL.format(setup))
+    assert fleet.python("-c", "import shop; shop.pay.enqueue()").wait() == 0
+    worker = fleet.fairkiq("worker", "shop", *flags).logs("ValueError: declined")
+    worker.stop()
+    return worker.log
+
+
+@pytest.mark.parametrize("when", ["({})()", "app.configure_worker({})", "app.on('startup')({})"])
+def test_the_apps_own_logging_applies(fleet, when):
+    console = fail_once(fleet, when.format("lambda: logging.basicConfig(filename='shop.log')"))
+    text = (fleet.folder / "shop.log").read_text()
+    assert "WARNING:shop:paying" in text and "paying" not in console
+    assert "the job is dropped. (job=pay jid=" in text and "ValueError: declined" in text
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "logging.config.dictConfig({'version': 1})",
+        "logging.config.dictConfig({'version': 1, 'root': {'level': 'CRITICAL', 'handlers': []}})",
+        "logging.basicConfig(handlers=[logging.NullHandler()])",
+        "logging.basicConfig()",
+        "@app.worker_middleware.add\ndef _(job): logging.config.dictConfig({'version': 1}); yield",
+    ],
+)
+def test_no_logging_set_up_hides_a_failure_or_doubles_it(fleet, setup):
+    assert fail_once(fleet, setup).count("Attempt 1 failed") == 1
+
+
+def test_a_format_that_is_asked_for_applies_to_the_apps_console_too(fleet):
+    log = fail_once(fleet, "logging.basicConfig()", "--log-format", "json")
+    assert "paying" in [json.loads(line)["message"] for line in log.splitlines()]

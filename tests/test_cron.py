@@ -99,7 +99,6 @@ async def test_after_a_stop_across_three_ticks_the_policy_applies(app, store, ca
     async with app.worker():
         [listed] = await until(app.admin.cron.list)
     rewind(store, "it", 3 * HOUR)
-    store.forget("fairkiq:watched:*")
     async with app.worker(concurrency=1):
         await until(lambda: app.admin.cron.list() == [listed] and not store.pending())
     assert [tick for _, _, tick in ran] == [
@@ -297,7 +296,8 @@ async def test_removed_schedules_starve_none_and_are_forgotten_across_processes(
     async with app.worker():
         await until(lambda: ran)
     assert store.redis.zcard("fairkiq:ticks:") == 1101
-    store.redis.set("fairkiq:attended:", long_ago)  # as if by one short-lived process after another
+    # As if by one short-lived process after another.
+    store.redis.hset("fairkiq:steady", "declared ", f"{long_ago} {store.now() + 60}")
     async with app.worker():
         await until(lambda: store.redis.zcard("fairkiq:ticks:") < 1101)
     app.admin.jobs("waiting").delete()
@@ -402,3 +402,18 @@ def test_one_tick_is_the_latest_in_the_hour_that_repeats():
     daily = Timing("30 2 * * *", "Europe/Berlin")
     [tick], _ = daily.plan(daily.next_after(now - 100 * HOUR), now, now)
     assert daily.moment(tick).day == 31
+
+
+def test_a_schedule_may_go_by_any_of_crons_names(app):
+    call = app.remote("Report").bind()
+    for name, expression in {"@midnight": "0 0 * * *", "@Annually": "0 0 1 1 *"}.items():
+        app.admin.cron.add("it", name, call)
+        assert [one.expression for one in app.admin.cron.list()] == [expression]
+    app.admin.cron.remove("it")
+    for text, hint in {
+        "@reboot": "startup",
+        "@every 5m": "@hourly",
+        "TZ=UTC 0 0 * * *": "tz=",
+    }.items():
+        with pytest.raises(fairkiq.ConfigError, match=hint):
+            app.cron(text, call)

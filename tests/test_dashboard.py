@@ -7,9 +7,10 @@ import json
 import re
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from socketserver import ThreadingMixIn
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.util import shift_path_info
 
@@ -21,7 +22,7 @@ from support import jobs
 from support.programs import lacking
 from support.waiting import wait_for
 
-from fairkiq import ConfigError
+from fairkiq import ConfigError, Limit
 from fairkiq.web import Dashboard, pages, server
 from fairkiq.web.dashboard import LocalDashboard
 
@@ -215,6 +216,46 @@ def test_dev_serves_it_for_the_apps_own_store(fleet, store):
     wait_for(lambda: "Pause mail" in ask(port, "/queues").text)
 
 
+def notice_in(response):
+    return unquote(response.getheader("Set-Cookie").split(";")[0].partition("=")[2])
+
+
+def test_a_repeat_does_nothing_and_says_that_it_was_done(app, serve, store):
+    bury(store, 1)
+    port, path = serve(LocalDashboard(app)), f"/job?place=dead&jid={1:024}"
+    retry, in_another_tab = submit(port, path, "retry"), submit(port, path, "retry")
+    with ThreadPoolExecutor(2) as clicks:
+        notices = sorted(notice_in(one.result()) for one in [clicks.submit(retry) for _ in "ab"])
+    assert notices == [
+        "Retried 1 job.",
+        "Retried 1 job. That was already done, and was not repeated.",
+    ]
+    assert len(store.take("queue:mail")) == 1
+    bury(store, 1, retried_at=1)  # it has failed again
+    assert "already done" in notice_in(retry())
+    assert "Nothing was done" in notice_in(in_another_tab())
+    assert (store.size("dead"), store.pending()) == (1, False)
+
+
+def test_two_operators_save_only_what_each_changed(app, serve):
+    port, acme = serve(LocalDashboard(app)), app.admin.tenant("acme")
+    acme.configure(max_backlog=9)
+    shown = {"weight": "", "running": "", "rate": "", "max_backlog": "9"}
+    edits = ({"running": "2", "max_backlog": ""}, {"weight": "3"}, {"rate": "5/s"})
+    for save in [submit(port, "/tenant?id=acme", "configure", **shown | edit) for edit in edits]:
+        save()
+    status = acme.status()
+    assert (status.weight, status.limit, status.max_backlog) == (3, Limit(2, "5/s"), None)
+
+
+def test_no_page_shows_a_secret_that_an_error_repeats(app, serve, store):
+    bury(store, 1, args=[{"password": "hunter2"}], error_message="hunter2 is wrong")
+    port = serve(LocalDashboard(app))
+    for path in ("/", "/jobs?place=dead", f"/job?place=dead&jid={1:024}"):
+        text = ask(port, path).text
+        assert "is wrong" in text and "hunter2" not in text
+
+
 # In a browser
 
 
@@ -284,6 +325,87 @@ def test_find_a_failed_job_by_tenant_retry_it_and_pause_a_tenant(fleet, page, st
     page.get_by_label("Rate").fill("100/m")
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_label("Rate")).to_have_value("100/m")
+
+
+def bury(store, number, tenant="acme", error_class="errs.Timeout", **more):
+    job = {"class": "mail", "args": [number], "queue": "mail", "jid": f"{number:024}"}
+    fields = {"tenant_id": tenant, "error_class": error_class, "retry_count": 0, **more}
+    store.redis.zadd("dead", {json.dumps(job | fields): store.now()})
+
+
+def test_back_restores_no_tick_and_the_prompt_says_whose(page, store):
+    prompts = []
+    page.on("dialog", lambda dialog: prompts.append(dialog.message))
+    bury(store, 1)
+    page.goto("/jobs?place=dead")
+    page.get_by_label("Tick mail").check()
+    page.get_by_role("link", name="mail", exact=True).first.click()
+    page.wait_for_url("/job?*")
+    bury(store, 2, "globex")
+    bury(store, 3, "globex")
+    page.go_back()
+    expect(page.get_by_label("Tick mail")).to_have_count(3)
+    expect(page.locator("[name=pick]:checked")).to_have_count(0)
+    for number in (1, 3):
+        page.get_by_label(f"Tick mail {number:024}").check()
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("status")).to_have_text("Deleted 2 jobs.")
+    assert prompts == ["Delete 2 jobs of globex (1), acme (1) for good?"]
+    assert [job["args"] for job in store.take("dead")] == [[2]]
+
+
+@pytest.mark.parametrize("by_link", [True, False])
+def test_back_leads_to_no_second_confirmation(page, store, by_link):
+    bury(store, 1)
+    page.goto("/jobs?place=dead" if by_link else "/confirm?place=dead&action=retry")
+    if by_link:
+        page.get_by_role("link", name="Retry all").click()
+    page.get_by_role("button", name="Retry them").click()
+    expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
+    bury(store, 2)
+    page.go_back()
+    expect(page.get_by_role("status")).to_contain_text("Retried 1 job. That was already done")
+    expect(page.get_by_role("button", name="Retry them")).to_have_count(0)
+
+
+def test_a_click_on_a_class_chooses_only_that_class(page, store):
+    bury(store, 1)
+    bury(store, 2, error_class="errs.TimeoutExpired")
+    bury(store, 3, error_class="Other", error_message="after errs.Timeout")
+    page.goto("/jobs?place=dead")
+    page.get_by_role("link", name="errs.Timeout", exact=True).click()
+    page.get_by_role("link", name="Retry all that match").click()
+    page.get_by_role("button", name="Retry them").click()
+    expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
+    assert [job["args"] for job in store.take("queue:mail")] == [[1]]
+
+
+def test_a_large_set_is_counted_before_and_the_result_shown_after(page, store):
+    for number in range(40):
+        bury(store, number)
+    other = {"class": "mail", "args": ["acme"], "queue": "mail", "tenant_id": "globex"}
+    store.redis.zadd("dead", {json.dumps(other | {"jid": str(n)}): 4e9 + n for n in range(20_000)})
+    page.goto("/confirm?place=dead&action=delete&tenant=acme")
+    expect(page.get_by_role("heading", name="Delete 40 dead jobs?")).to_be_visible()
+    expect(page.locator("main")).to_contain_text("They belong to acme (40).")
+    page.get_by_role("button", name="Delete them").click()
+    expect(page.locator("main")).to_contain_text("dead jobs match.", timeout=30_000)
+    expect(page.get_by_role("status")).to_have_text("Deleted 40 jobs.")
+    assert store.size("dead") == 20_000
+
+
+def test_a_stray_space_finds_the_real_tenant(page, app, store):
+    app.job(name="mail")(lambda: None).using(tenant="t137").enqueue()
+    page.goto("/tenants?search=t137+")
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_role("status")).to_contain_text("Paused t137.")
+    assert app.admin.tenant("t137").status().paused
+    page.goto("/jobs?place=waiting")
+    page.get_by_label("Tenant").fill(" t137 ")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.get_by_label("Tenant")).to_have_value("t137")
+    page.goto("/tenant?id=t137+")
+    expect(page.locator("main")).to_contain_text("It has no jobs just now. Did you mean 't137'?")
 
 
 def test_follow_a_running_job_and_cancel_it(fleet, page):

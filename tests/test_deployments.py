@@ -1,11 +1,12 @@
 """Sentinel, Cluster, replicas and namespaces. tests/test_backends.py runs on each as well."""
 
 import asyncio
+import signal
 import time
 from contextlib import closing
 
 import pytest
-from support.deployments import KINDS, Cluster, Sentinel
+from support.deployments import KINDS, Cluster, Sentinel, eventually
 from support.server import free_port
 from support.waiting import drain, until
 
@@ -76,6 +77,106 @@ async def test_a_producer_leaves_a_primary_that_sentinel_has_left(make_app, tmp_
             while not other.waiting():
                 await enqueue()
                 await asyncio.sleep(0.01)
+
+
+@pytest.mark.parametrize("how", ["enqueue", "aenqueue"])
+@pytest.mark.parametrize("replica_was_away", [False, True])
+async def test_a_planned_failover_loses_no_enqueue_by_default(
+    make_app, tmp_path, how, replica_was_away
+):
+    with closing(Sentinel(tmp_path)) as pair:
+        record, _ = recorder(make_app(url=f"{pair.url}&failover_timeout=90&socket_timeout=1"))
+        jids = []
+
+        async def enqueue_until(condition):
+            async with asyncio.timeout(90):
+                while not condition():
+                    ref = record.enqueue(1) if how == "enqueue" else await record.aenqueue(1)
+                    jids.append(ref.jid)
+
+        if replica_was_away:  # as in an upgrade: it is promoted as soon as it is back
+            pair.replica.process.send_signal(signal.SIGSTOP)
+            await enqueue_until(lambda: jids)
+            pair.replica.process.send_signal(signal.SIGCONT)
+        await enqueue_until(lambda: len(jids) == 50)
+        eventually(lambda: pair.sentinel.redis.sentinel_failover("jobs"))
+        asked = pair.sentinel.redis.sentinel_get_master_addr_by_name
+        await enqueue_until(lambda: asked("jobs", return_responses=True)[1] == pair.replica.port)
+        before = eventually(pair.replica.waiting)  # a promotion closes its connections
+        await enqueue_until(lambda: pair.replica.waiting() > before + 50)
+        assert [job["jid"] for job in pair.replica.take_waiting()] == jids
+
+
+def calls_of(server, command):
+    return server.redis.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+
+def test_enqueues_outlast_a_replica_and_wait_for_it_again(make_app, pair, caplog):
+    record, _ = recorder(make_app(url=f"{pair.url}&socket_timeout=1"))
+    unconfirmed, _ = recorder(make_app(url=f"{pair.url}&replicas=0"))
+
+    def waits_in(job, count):
+        before = calls_of(pair.primary, "wait")
+        for _ in range(count):
+            job.enqueue(1)
+        return calls_of(pair.primary, "wait") - before
+
+    assert (waits_in(record, 20), waits_in(unconfirmed, 20)) == (20, 0)
+    pair.replica.stop()
+    waits_in(record, 20)
+    assert (pair.waiting(), caplog.text.count("0 of 1 replicas")) == (60, 1)
+    pair.replica.start()
+    if isinstance(pair, Sentinel):
+        pair.rejoin()
+    eventually(lambda: waits_in(record, 20) == 20)
+
+
+def test_a_user_who_may_not_wait_still_enqueues(make_app, tmp_path, caplog):
+    with closing(Sentinel(tmp_path)) as pair:
+        pair.redis.execute_command("ACL SETUSER default -wait")
+        record, _ = recorder(make_app(url=pair.url))
+        assert record.enqueue(1).enqueued and record.enqueue(2).enqueued
+        assert (pair.waiting(), caplog.text.count("denies WAIT")) == (2, 1)
+
+
+async def test_a_hash_tag_keeps_every_key_and_script_on_one_shard(make_app, make_server):
+    """As behind a proxy: one address, which refuses whatever spans two slots."""
+    server = make_server("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    server.prefix = "{shop}:"
+    server.redis.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    eventually(lambda: b"cluster_state:ok" in server.redis.execute_command("CLUSTER", "INFO"))
+    app = make_app(url=f"{server.url}?namespace={{shop}}")
+    record, ran = recorder(app, unique=True, track=60)
+    with app.batch(on_success=record.bind(2)):
+        record.using(tenant="acme").enqueue(1)
+    async with app.worker():
+        await until(lambda: ran == [1, 2])
+    assert all(key.startswith(b"{shop}:") for key in server.redis.keys())
+
+
+async def test_every_script_call_declares_a_key(app, store):
+    record, ran = recorder(app, track=60)
+    with store.redis.monitor() as monitor:
+        record.enqueue(1)
+        await drain(app, store)
+        app.admin.totals()
+        store.redis.echo("end")
+        seen = iter(lambda: monitor.next_command()["command"], "ECHO end")
+        calls = [command.split()[2:4] for command in seen if command.startswith("EVALSHA")]
+    assert (ran, set(map(tuple, calls))) == ([1], {("1", "fairkiq:slot")})
+
+
+def test_a_url_may_have_other_clients_options(make_app, store, tmp_path):
+    options = "max_connections=2&timeout=20&retry_on_timeout=true&visibility_timeout=60&family=0"
+    recorder(make_app(url=f"{store.url}?{options}"))[0].enqueue(1)
+    assert len(store.take_waiting()) == 1
+    with closing(KINDS["tls"](tmp_path)) as tls:
+        recorder(make_app(url=f"{tls.url}&ssl_cert_reqs=CERT_REQUIRED"))[0].enqueue(1)
+        untrusted = tls.url.partition("?")[0]
+        recorder(make_app(url=f"{untrusted}?ssl_cert_reqs=CERT_NONE"))[0].enqueue(1)
+        with pytest.raises(StoreUnavailable, match="certificate"):
+            recorder(make_app(url=f"{untrusted}?ssl_cert_reqs=CERT_REQUIRED"))[0].enqueue(1)
+        assert tls.waiting() == 2
 
 
 async def test_a_slot_that_is_on_the_move_is_left_alone_and_then_followed(make_app, tmp_path):
@@ -151,7 +252,7 @@ async def test_an_embedded_store_has_namespaces(make_app):
 
 
 def test_a_wrong_namespace_is_refused(make_app, store):
-    for name in ("", "a b", "{a}", "queue", "a:", 7):
+    for name in ("", "a b", "{a", "{}", "a{b}", "queue", "a:", 7):
         with pytest.raises(ConfigError, match="namespace"):
             make_app(namespace=name)
     with pytest.raises(ConfigError, match="namespace is empty"):

@@ -1,6 +1,5 @@
 """The Django shop in examples/, on PostgreSQL where there is one, and otherwise on SQLite."""
 
-import importlib.util
 import os
 import shutil
 import textwrap
@@ -10,6 +9,7 @@ import pytest
 from support import postgres
 from support.fleet import TESTS
 from support.programs import lacking
+from support.waiting import wait_for
 
 PRELUDE = """
 import fairkiq
@@ -205,7 +205,46 @@ def test_system_checks(project):
     assert (wrong.wait(), "fairkiq.E001" in wrong.log) == (1, True)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("django.tasks"), reason="it came with Django 6")
+def test_a_task_takes_our_options_and_finishes_only_once(project):
+    project.add(
+        "shop/settings.py",
+        'TASKS = {"default": {"BACKEND": "fairkiq.contrib.django.backend.Backend"}}',
+    )
+    project.add(
+        "orders/workers.py",
+        """
+        import fairkiq
+        from django.tasks import task
+        from django.tasks.signals import task_finished
+
+        @task(retry=2, backoff=0, takes_context=True)
+        def flaky(context, succeed_at: DefinedNowhere):
+            if succeed_at == 0:
+                raise fairkiq.Discard
+            assert context.attempt == succeed_at
+
+        def note(sender, task_result, **details):
+            with open("finished", "a") as file:
+                print(task_result.args[0], task_result.status, len(task_result.errors), file=file)
+
+        task_finished.connect(note)
+    """,
+    )
+    project.check("""
+        from django.tasks import task
+        from orders.workers import flaky
+        for succeed_at in (0, 3, 4):
+            flaky.enqueue(succeed_at)
+        with suppress(fairkiq.ConfigError):
+            assert not task(max_retries=1)(jobs)
+    """)
+    project.manage("fairkiq", "worker").logs("is in the dead set")
+    (finished := project.fleet.folder / "finished").touch()
+    wait_for(lambda: finished.read_text().count("\n") >= 3)
+    lines = sorted(finished.read_text().splitlines())
+    assert lines == ["0 FAILED 1", "3 SUCCESSFUL 2", "4 FAILED 3"]
+
+
 def test_the_backend_for_django_tasks(shop):
     shop.add(
         "shop/settings.py",

@@ -199,6 +199,33 @@ def test_no_worker_process_is_a_fork_and_spawned_ones_can_enqueue(fleet):
     assert [child.cmdline() == supervisor for child in worker.children()] == [False, False]
 
 
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_a_process_that_a_tenants_job_starts_must_state_a_tenant(fleet, method):
+    fleet.worker()
+    jobs.enqueue_from_a_pool.enqueue(method)  # so that a fork server is there before any tenant
+    fleet.noted("done", 3)
+    jobs.enqueue_from_a_pool.using(tenant="acme").enqueue(method)
+    assert "with fairkiq.tenant(" in fleet.noted("refused")[0]["why"]
+    done = fleet.noted("done", 5)
+    assert sorted(note["args"][0] for note in done[3:]) == ["stated None", "stated acme"]
+
+
+def test_a_dead_hosts_jobs_come_back_although_every_expiring_key_is_evicted(fleet, store):
+    jobs.gated.enqueue()
+    doomed = fleet.worker(lease=1)
+    fleet.noted("started")
+    doomed.kill()
+    fleet.worker(lease=1)
+    evict = """
+        for _, key in ipairs(redis.call('KEYS', '*')) do
+          if redis.call('PTTL', key) >= 0 then redis.call('DEL', key) end
+        end
+    """
+    wait_for(lambda: store.redis.eval(evict, 0) or len(fleet.notes("started")) == 2)
+    fleet.open_gate()
+    fleet.noted("done")
+
+
 def test_a_job_may_fork_and_terminate_processes(fleet):
     worker = fleet.worker()
     jobs.use_a_pool.enqueue()

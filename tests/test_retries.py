@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import json
+import sys
 import time
 import zlib
+from contextlib import contextmanager
 
 import pytest
 from support.waiting import drain, until
@@ -250,3 +252,55 @@ async def test_many_workers_promote_and_sort_each_job_once(app, store):
             store.push("work", number)
         await until(lambda: len(ran) >= 4000)
     assert sorted(ran) == list(range(4000))
+
+
+class Exits:
+    def __str__(self):
+        raise SystemExit
+
+    __repr__ = __str__
+
+
+@pytest.mark.parametrize("base", [Exception, fairkiq.Discard, None])
+async def test_text_that_exits_leaves_no_job_running(app, store, job, base, caplog):
+    @job(retry=0, track=60)
+    def odd():
+        if base:
+            raise type("Odd", (Exits, base), {})
+        return Exits()
+
+    ref = odd.enqueue()
+    await drain(app, store)
+    expected = {Exception: "failed", fairkiq.Discard: "discarded", None: "done"}[base]
+    assert (ref.status().state, len(store.take("dead"))) == (expected, base is Exception)
+
+
+@pytest.mark.parametrize("option", ["retry_on", "backoff"])
+async def test_an_option_that_exits_leaves_the_job_its_retry(app, store, option):
+    app.job(name="fail", **{option: lambda *_: sys.exit()})(lambda: 1 / 0).enqueue()
+    await drain(app, store)
+    assert len(store.take("retry")) == 1
+
+
+def generates():
+    yield
+
+
+async def generates_later():
+    yield
+
+
+async def waits(): ...
+
+
+@pytest.mark.parametrize("body", [generates, generates_later, waits, contextmanager(generates)])
+async def test_a_body_that_a_decorator_never_runs_is_no_success(app, store, job, body):
+    job(name="wrapped", retry=0)(lambda: body()).enqueue()
+    await drain(app, store)
+    assert "its work was not done" in store.take("dead")[0]["error_message"]
+
+
+def test_a_hook_that_yields_is_refused(app):
+    for add in (app.on("startup"), app.configure_worker):
+        with pytest.raises(fairkiq.ConfigError, match="no yield"):
+            add(generates)

@@ -187,3 +187,13 @@ async def test_rubys_due_jobs_are_promoted_without_their_class(app, store):
     [promoted] = store.take_raw("queue:ruby")
     assert promoted.startswith(theirs[:-1] + b',"enqueued_at":')
     assert store.redis.smembers("queues") == {b"ruby"}
+
+
+def test_a_remote_job_leaves_its_retries_to_its_class_unless_told(app, store):
+    charge = app.remote("Charge")
+    for job in (charge, charge.using(retry=True), app.remote("Charge", retry=3)):
+        job.enqueue(7)
+    app.client_middleware.add(lambda job: (yield))
+    charge.enqueue(7)
+    sent = [job.get("retry", "absent") for job in store.take("queue:default")]
+    assert sent == ["absent", True, 3, "absent"]

@@ -128,7 +128,7 @@ ODD = [
     "ÿ",
     "🦊",
     "-1",
-    "x" * 10_000,
+    "x" * 1000,
 ]
 
 
@@ -141,3 +141,42 @@ async def test_any_string_is_a_tenant_apart_from_all_others(app, store, work, se
         await until(lambda: len(seen) == 2 * len(ODD) - 2)
     assert set(seen) == set(ODD) - {paused}
     assert app.admin.tenant(paused).purge() == 2
+
+
+@pytest.mark.parametrize(
+    "long", ["x" * 1001, "é" * 3_000_000, 10**1000], ids=["ascii", "huge", "int"]
+)
+def test_an_id_past_the_limit_is_refused(app, long):
+    report = app.job(name="report")(lambda tenant_id=None: None)
+    for enqueue in (
+        lambda: report.enqueue(long),
+        lambda: report.using(tenant=long),
+        lambda: fairkiq.tenant(long).__enter__(),
+    ):
+        with pytest.raises(fairkiq.ConfigError, match="at most 1,000 characters") as error:
+            enqueue()
+        assert len(str(error.value)) < 300
+
+
+def test_names_have_the_same_limit(app, make_app):
+    long, call = "x" * 1001, app.job(name="report")(lambda: None).bind()
+    for name in (
+        lambda: make_app(long),
+        lambda: make_app(tenant_key=long),
+        lambda: app.job(name=long, queue="q"),
+        lambda: app.remote(long),
+        lambda: app.batch(description=long),
+        lambda: app.cron("@daily", call, name=long),
+        lambda: app.admin.cron.add(long, "@daily", call),
+    ):
+        with pytest.raises(fairkiq.ConfigError, match="at most 1,000 characters"):
+            name()
+
+
+async def test_a_longer_id_that_was_stored_before_the_limit_keeps_its_jobs(app, store):
+    long, seen = "x" * 2000, []
+    app.job(name="report")(lambda: seen.append(fairkiq.current_tenant()))
+    store.push("report", queue="report", tenant_id=long)
+    assert app.admin.jobs("waiting", tenant=long).count() == 1
+    await drain(app, store)
+    assert seen == [long]

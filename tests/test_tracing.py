@@ -90,15 +90,15 @@ async def test_each_attempt_has_its_span_and_status(app, store, spans):
     assert runs[()].status.status_code == StatusCode.UNSET
 
 
-@pytest.fixture
-def events():
+@pytest.fixture(params=[None, logging.ERROR], ids=["default", "logs as events"])
+def events(request):
     events = []
 
     class Keep(Transport):
         def capture_envelope(self, envelope):
             events.extend(filter(None, [envelope.get_event()]))
 
-    integrations = [LoggingIntegration(event_level=logging.ERROR), DedupeIntegration()]
+    integrations = [LoggingIntegration(event_level=request.param), DedupeIntegration()]
     client = sentry_sdk.Client(
         "http://key@127.0.0.1:1/1",
         transport=Keep,
@@ -212,3 +212,33 @@ async def test_a_jobs_own_thread_and_a_lost_result_give_no_argument_away(app, st
     work.enqueue(SECRET)
     await drain(app, store)
     assert len(events) == 2 and SECRET not in json.dumps(events, default=str)
+
+
+async def test_sentry_hears_once_of_what_has_no_hook(app, store, events):
+    app.metrics.sentry()
+    app.on("error")(lambda job, error: 1 / 0)
+    app.job(name="fail", retry=False)(lambda: [][0]).enqueue()
+    store.redis.lpush("queue:fail", "no job")
+    await drain(app, store)
+    said = [event.get("logentry", {}).get("message", "") for event in events]
+    errors = [e["exception"]["values"][-1]["type"] for e in events if "exception" in e]
+    assert sorted(errors) == ["IndexError", "ZeroDivisionError"]
+    assert (len(events), sum("not jobs" in message for message in said)) == (3, 1)
+    store.take_raw("dead")
+
+
+async def test_each_run_has_a_sentry_trace_of_its_own(app, store, events, job):
+    app.metrics.sentry()
+
+    @job(retry=False)
+    def fail():
+        sentry_sdk.capture_message("about to fail")
+        raise ValueError
+
+    app.enqueue_many([fail.bind(), fail.bind()])
+    for jid in "ab":
+        store.push("Missing", queue="fail", jid=jid)
+    await drain(app, store)
+    pairs = {(e["contexts"]["fairkiq"]["jid"], e["contexts"]["trace"]["trace_id"]) for e in events}
+    assert (len(events), len(pairs), len({trace for _, trace in pairs})) == (6, 4, 4)
+    store.take("retry")

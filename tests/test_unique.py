@@ -3,9 +3,11 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from http import HTTPStatus
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 import msgspec
 import pydantic
@@ -325,3 +327,33 @@ def test_many_bursts_that_are_due_together_keep_one_job_each(app, store):
     for page in [*range(150)] * 2:
         index.enqueue(page)
     assert len(store.take("schedule")) == 150
+
+
+class Patch(pydantic.BaseModel):
+    price: Decimal
+    note: str | None = None
+
+
+NOON = datetime(2027, 1, 5, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "one", "equal", "other"),
+    [
+        (Decimal, Decimal("5"), Decimal("5.00"), Decimal("50")),
+        (Decimal, Decimal("0.10"), Decimal("0.1"), Decimal("0.1" + "0" * 40 + "1")),
+        (Decimal, Decimal("-0"), Decimal("0E+3"), Decimal("1E+999999")),
+        (Any, {"n": [1]}, {"n": [1.0]}, {"n": [1.5]}),
+        (datetime, NOON, NOON.astimezone(timezone(timedelta(hours=2))), NOON.replace(tzinfo=None)),
+        (Path, Path("a/b"), Path("a//b/"), Path("a")),
+        (Patch, Patch(price="5"), Patch(price="5.0"), Patch(price="5", note=None)),
+    ],
+)
+def test_equal_arguments_are_one_job_however_they_are_spelt(
+    app, store, annotation, one, equal, other
+):
+    def sync(value: annotation): ...
+
+    sync = app.job(unique=True)(sync)
+    assert [sync.enqueue(value).enqueued for value in (one, equal, other)] == [True, False, True]
+    store.take_waiting()

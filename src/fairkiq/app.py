@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
+from zoneinfo import ZoneInfo
 
 from fairkiq.backends.locate import Store
 from fairkiq.backends.protocol import StoreProducer
@@ -18,16 +19,19 @@ from fairkiq.client.ref import JobRef
 from fairkiq.client.schedule import Declared, schedule
 from fairkiq.client.tracker import Tracker
 from fairkiq.core import checks
+from fairkiq.core.child_processes import mark_child_processes
 from fairkiq.core.context import Propagated
 from fairkiq.core.cron import CatchUp
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.hooks import Event, Hooks
 from fairkiq.core.middleware import Chain
 from fairkiq.core.options import Duration, JobOptions, check_defaults, job_options
+from fairkiq.core.platform import require_real_threads, require_unix
 from fairkiq.core.registry import JobSpec, Registry
 from fairkiq.core.resources import Resource
 from fairkiq.core.routing import Router
 from fairkiq.core.tenants import TENANT_KEY
+from fairkiq.core.types import Types
 from fairkiq.core.wire import Wire
 from fairkiq.definition import Enqueuer, JobDef
 from fairkiq.discovery import Discovery
@@ -36,8 +40,6 @@ from fairkiq.policy.options import PolicyArguments, policy_options
 from fairkiq.policy.request import PolicyRequest
 
 if TYPE_CHECKING:
-    from zoneinfo import ZoneInfo
-
     from fairkiq.admin.admin import Admin
     from fairkiq.policy.engine import Engine
     from fairkiq.policy.policy import TenantPolicy
@@ -49,7 +51,7 @@ Role = Literal["client", "worker"]
 
 
 class _Performer[**P, R](Protocol):
-    def perform[**P, R](self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def perform(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class _JobDecorator(Protocol):
@@ -79,16 +81,17 @@ class App:
         max_payload_size: int = 8_000_000,
         namespace: str | None = None,
     ) -> None:
-        self.name = None if name is None else checks.text("The app's name", name)
+        self.name = None if name is None else checks.name("The app's name", name)
         self.client_middleware = Chain(allow_async=False)
         self.worker_middleware = Chain(allow_async=True)
 
         self.registry = Registry()
         self.hooks = Hooks()
-        self.propagated = Propagated()
+        self.types = Types()
+        self.propagated = Propagated(self.types, max_payload_size)
         self.policy: Engine | None = None
         self.wire = Wire(
-            checks.text("tenant_key", tenant_key),
+            checks.name("tenant_key", tenant_key),
             checks.count("max_payload_size", max_payload_size),
         )
         self.store = Store(url, tenant_key, namespace)
@@ -128,7 +131,7 @@ class App:
         checked = job_options(self._defaults, options)
 
         def register(target: Any) -> JobDef[..., Any]:
-            spec = JobSpec(target, checked, self.name, self.wire.tenant_key)
+            spec = JobSpec(target, checked, self.name, self.wire.tenant_key, self.types)
             self.registry.add(spec)
             return JobDef(self.client, spec)
 
@@ -139,13 +142,16 @@ class App:
         name: str,
         *,
         queue: str = "default",
-        retry: int | bool = True,
+        retry: int | bool | None = None,
         reserve_for: Duration | None = None,
     ) -> Enqueuer[..., Any]:
-        """A job that another codebase runs, such as a Ruby Sidekiq app."""
-        given = {"name": checks.text("name", name), "queue": queue, "retry": retry}
-        options = job_options({}, given | {"reserve_for": reserve_for})
-        spec = JobSpec(None, options, None, self.wire.tenant_key)
+        """A job that another codebase runs, such as a Ruby Sidekiq app.
+
+        Without `retry`, that is left to the job's own class.
+        """
+        given = {"name": name, "queue": queue, "retry": retry, "reserve_for": reserve_for}
+        options = job_options({"retry": None}, given)
+        spec = JobSpec(None, options, None, self.wire.tenant_key, self.types)
         self.registry.remote_names.add(name)
         return Enqueuer(self.client, spec)
 
@@ -176,7 +182,7 @@ class App:
             for event, call in given.items()
             if call is not None
         }
-        label = checks.text("description", description) if description else ""
+        label = checks.name("description", description) if description else ""
         return Batch(self.store, self.client, None, callbacks, label)
 
     def find_batch(self, id: str) -> Batch:
@@ -239,6 +245,12 @@ class App:
         self.resources.append(resource := Resource[Any](function))
         return resource
 
+    def register_type[T](
+        self, cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]
+    ) -> None:
+        """Let arguments and results have this type. `encode` gives JSON, which `decode` gets."""
+        self.types.register(cls, encode, decode)
+
     def propagate(self, variable: ContextVar[Any], annotation: Any = Any) -> None:
         """Carry a context variable into jobs and their children.
 
@@ -266,11 +278,14 @@ class App:
 
     def worker(self, **options: Unpack[WorkerOptions]) -> Worker:
         """A worker inside this program: `async with app.worker(concurrency=10): ...`."""
+        require_unix("A worker")
         from fairkiq.worker.settings import worker_settings
         from fairkiq.worker.worker import Worker
 
         settings = worker_settings(options, "app.worker()")
         self.assume("worker")
+        require_real_threads()
+        mark_child_processes(lambda: bool(self.policy))
         return Worker(self, settings)
 
     def close(self) -> None:

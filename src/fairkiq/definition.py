@@ -55,7 +55,7 @@ class JobDef[**P, R](Enqueuer[P, R]):
         super().__init__(client, spec)
         functools.update_wrapper(self, spec.target, updated=())
 
-    def __call__[**P, R](self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         target = self._spec.target
         result: R = (target().perform if self._spec.is_class else target)(*args, **kwargs)
         return result

@@ -57,6 +57,7 @@ class Deployment:
                 return pipe.execute()[1]
 
         eventually(is_in_step)
+        eventually(is_in_step)  # the first write may have come with the snapshot, before any stream
 
     def cut_replication(self):
         """So that a failover loses what is written from now on."""

@@ -129,6 +129,21 @@ def spawn_producers():
         pool.map(enqueue_quick, [1, 2])
 
 
+def enqueue_as(tenant):
+    with fairkiq.tenant(tenant):
+        quick.enqueue(f"stated {tenant}")
+
+
+@app.job
+def enqueue_from_a_pool(method):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        try:
+            pool.map(enqueue_quick, ["unstated"])
+        except fairkiq.ArgumentError as error:
+            note("refused", why=str(error))
+        pool.map(enqueue_as, [fairkiq.current_tenant(), None])
+
+
 @app.job
 def shell_out():
     with subprocess.Popen(["sleep", "600"]) as process:

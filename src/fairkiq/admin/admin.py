@@ -1,5 +1,6 @@
 """The one data API. The command line and the dashboard only present it."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -98,15 +99,40 @@ class Admin:
         job: str | None = None,
         queue: str | None = None,
         error: str | None = None,
+        error_class: str | None = None,
         jid: str | None = None,
     ) -> Selection:
         """`error` is a part of the error's class or message. The others are exact."""
         checks.one_of(*PLACES)("The place", place)
-        given = {"job": job, "queue": queue, "error": error, "jid": jid}
+        given = {"job": job, "queue": queue, "error": error, "error_class": error_class, "jid": jid}
         # An empty filter is refused, since a slip in a script must not select everything.
         texts = {name: checks.text(name, text) for name, text in given.items() if text is not None}
         filters = Filters(None if tenant is None else some_tenant(tenant), **texts)
         return Selection(self._inspection, Reader(self._wire(), self._app.registry), place, filters)
+
+    def once(self, id: str, action: Callable[[], str], patience: float) -> tuple[str, bool]:
+        """Do `action`, unless one with this id was begun in the last day.
+
+        Returns what it said, and whether that was now. That is "" if it is still under way after
+        `patience` seconds, or its process has died.
+        """
+        actions, deadline = self._inspection.actions, time.monotonic() + patience
+        if (outcome := actions.begin(id)) is None:
+            try:
+                outcome = action()
+            except BaseException:
+                actions.forget(id)
+                raise
+            actions.end(id, outcome)
+            return outcome, True
+        while outcome == "" and time.monotonic() < deadline:
+            time.sleep(0.05)
+            outcome = actions.outcome(id)
+        return (outcome, False) if outcome is not None else self.once(id, action, patience)
+
+    def outcome_of(self, id: str) -> str | None:
+        """What `once` has kept under this id."""
+        return self._inspection.actions.outcome(id)
 
     def ref(self, jid: str) -> JobRef:
         """For the progress of a tracked job, and to cancel it."""

@@ -1,11 +1,12 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Struct, structs
 
-from fairkiq.admin.masking import masked_args
+from fairkiq.admin.masking import Masker
 from fairkiq.client.call import Call
 from fairkiq.client.schedule import read_entry, schedule
 from fairkiq.core import checks
@@ -13,8 +14,6 @@ from fairkiq.core.cron import CatchUp
 from fairkiq.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from zoneinfo import ZoneInfo
-
     from fairkiq.backends.locate import Store
     from fairkiq.client.packing import Packer
 
@@ -34,7 +33,9 @@ class ScheduleStatus(Struct, frozen=True):
     """In code, and not at run time."""
 
     def masked(self, parameters: Mapping[str, Sequence[str]]) -> ScheduleStatus:
-        return structs.replace(self, args=masked_args(self.args, parameters.get(self.job, ())))
+        return structs.replace(
+            self, args=Masker().arguments(self.args, parameters.get(self.job, ()))
+        )
 
 
 class CronAdmin:
@@ -60,7 +61,7 @@ class CronAdmin:
     ) -> None:
         """It replaces one of the same name. Adding the same again changes nothing."""
         new = schedule(self._packer, expression, call, tz, catch_up)
-        self._change(name, (new.entry(), new.timing))
+        self._change(checks.name("name", name), (new.entry(), new.timing))
 
     def remove(self, name: str) -> bool:
         """False if there was none."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from fairkiq.admin.masking import MASK, masked, masked_args
+from fairkiq.admin.masking import MASK, Masker
 from fairkiq.core.errors import BadPayload
 from fairkiq.core.outcome import Lane
 from fairkiq.core.registry import Registry
@@ -52,24 +52,26 @@ class JobInfo(Struct, frozen=True):
     """A search that starts here finds it at once, unless it has moved."""
     payload: bytes = b""
     """As it is stored. Nothing in it is masked."""
+    masker: Masker | None = None
+    """Of a masked job, for its other texts."""
 
     @property
     def mark(self) -> int:
         """It changes with the payload, and so when the job has run."""
         return int.from_bytes(hashlib.blake2b(self.payload, digest_size=8).digest())
 
-    def arrived_after(self, moment: datetime) -> bool:
-        """As far as its own times tell."""
-        came = None if self.place in ("scheduled", "retrying") else self.at
-        return any(time > moment for time in (came, self.created_at, self.failed_at) if time)
-
     def backtrace(self) -> list[str]:
         """Innermost first."""
         try:
             stored = Fields(self.payload).get("error_backtrace") or []
-            return list(map(str, stored)) if isinstance(stored, list) else backtrace_lines(stored)
+            lines = stored if isinstance(stored, list) else backtrace_lines(stored)
         except BadPayload, ValueError, TypeError, zlib.error:
             return []
+        return [self.shown(str(line)) for line in lines]
+
+    def shown(self, text: str) -> str:
+        """A text that may repeat this job's secrets, masked if the job is."""
+        return self.masker.text(text) if self.masker else text
 
     def summary(self, width: int = 120) -> str:
         """Its arguments, on one line."""
@@ -78,11 +80,14 @@ class JobInfo(Struct, frozen=True):
         return text if len(text) <= width else f"{text[: width - 3]}..."
 
     def masked(self, parameters: Mapping[str, Sequence[str]]) -> JobInfo:
-        args = masked_args(self.args, parameters.get(self.job, ()))
+        masker = Masker()
+        args = masker.arguments(self.args, parameters.get(self.job, ()))
         if args and Fields(self.payload).get("encrypt"):  # Sidekiq Enterprise's last argument
             args[-1] = MASK
+        kwargs, custom = masker.value(self.kwargs), masker.value(self.custom)
+        message = self.error_message and masker.text(self.error_message)
         return structs.replace(
-            self, args=args, kwargs=masked(self.kwargs), custom=masked(self.custom)
+            self, args=args, kwargs=kwargs, custom=custom, error_message=message, masker=masker
         )
 
 

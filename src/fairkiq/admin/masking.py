@@ -1,38 +1,122 @@
 """Keeps what looks like a secret off the screen."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "********"
+MAX_SECRETS = 500  # to look for in one job's texts. With more, each text is masked whole
+SHORT = 8  # a secret with fewer characters recurs only as a word of its own
+
 _SECRET = re.compile(
-    r"passw|passphrase|passcode|secret|token|credential|authoriz|cookie|session|signature|bearer"
-    r"|(api|private|access|signing|encryption|license)[ _-]?key|card[ _-]?n"
+    r"passw|passphrase|passcode|secret|token(?!i[sz])|credential|authoriz|cookie|session|signature"
+    r"|bearer|(api|private|access|signing|encryption|license)[ _-]?key|card[ _-]?n"
     r"|(?<![a-z])(pass|pwd|pin|otp|jwt|ssn|cv[cv]|auth|dsn)(?![a-z])",
     re.IGNORECASE,
 )
+_AMOUNT = re.compile(
+    r"(?<![a-z])(tokens|max|min|num|count|total|limit|budget|used|usage|size|length|ttl|timeout"
+    r"|seconds|expires|expiry|attempts|retries)(?![a-z])",
+    re.IGNORECASE,
+)
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_URL_ONLY = {"key", "sig", "code"}  # too common to be secrets anywhere else
+
+# Each takes time in proportion to the text, whatever that holds.
+_IN_TEXT = [
+    re.compile(r"://[^\s/?#:]{0,200}+:(?P<value>[^\s/?#]{1,500})@"),
+    re.compile(r"(?:https?|wss?)://(?P<value>[^\s/?#:@]{1,500}+)@(?![^\s/?#]{0,500}@)"),
+    re.compile(r"\b[Bb]earer +(?P<value>[\w.~+/=-]++)"),
+    re.compile(r"\bAuthorization\W{1,5}(?:Basic|Token) +(?P<value>[\w.~+/=-]++)", re.IGNORECASE),
+]
+_NAME = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{1,100}+)(?:=|["'] ?: ?(?=["']))""")
+_VALUE = re.compile(r""""(?:[^"\\]|\\.)*+|'(?:[^'\\]|\\.)*+|[^\s&#;,"')]++""")
 
 
-def _is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name) or _SECRET.search(_HUMP.sub("_", name)))
+def _is_secret(name: str, is_number: bool = False) -> bool:
+    """`max_tokens=500` is none. A parameter may have had several names; see `labels_for`."""
+    spellings = (f"{one} {_HUMP.sub('_', one)}" for one in name.split(" or "))
+    return any(_SECRET.search(one) and not (is_number and _AMOUNT.search(one)) for one in spellings)
 
 
-def masked(value: Any, name: str = "", depth: int = 0) -> Any:
-    if _is_secret(name) or depth > 100:
-        return MASK
-    if isinstance(value, dict):
-        return {key: masked(item, str(key), depth + 1) for key, item in value.items()}
-    if not isinstance(value, list):
-        return value
-    if len(value) == 2 and isinstance(value[0], str):  # as in a list of headers
-        return [value[0], masked(value[1], value[0], depth + 1)]
-    return [masked(item, "", depth + 1) for item in value]
+class Masker:
+    """For one job. It remembers what it has masked, since an error often repeats that."""
+
+    def __init__(self) -> None:
+        self._secrets: set[str] = set()
+
+    def arguments(self, args: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
+        return list(map(self.value, args, names_of(parameters)))
+
+    def value(self, value: Any, name: str = "", depth: int = 0) -> Any:
+        if value is None or isinstance(value, bool):
+            return value
+        if depth > 100 or (name and _is_secret(name, isinstance(value, int | float))):
+            self._remember(value)
+            return MASK
+        if isinstance(value, dict):
+            return {
+                self.value(key): self.value(item, str(key), depth + 1)
+                for key, item in value.items()
+            }
+        if not isinstance(value, list):
+            return self._in_text(value) if isinstance(value, str) else value
+        is_pair = len(value) == 2 and isinstance(value[0], str)  # as in a list of headers
+        names = ["", value[0][:100] if "/" not in value[0] else ""] if is_pair else repeat("")
+        return [self.value(item, key, depth + 1) for item, key in zip(value, names, strict=False)]
+
+    def text(self, text: str) -> str:
+        """Call it once the arguments have been through."""
+        if len(self._secrets) > MAX_SECRETS:
+            return MASK
+        spellings = {form for secret in self._secrets for form in _spellings(secret)}
+        for form in sorted(filter(text.__contains__, spellings), key=len, reverse=True):
+            if len(form) < SHORT:
+                text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
+            else:
+                text = text.replace(form, MASK)
+        return self._in_text(text)
+
+    def _in_text(self, text: str) -> str:
+        """A URL's password, a bearer token, and a secret that follows its name."""
+        spans = [found.span("value") for pattern in _IN_TEXT for found in pattern.finditer(text)]
+        end = 0
+        for found in _NAME.finditer(text):
+            name, in_url = found["name"], text[found.start() - 1 : found.start()] in ("?", "&")
+            is_in_url_only = in_url and name.lower() in _URL_ONLY
+            if found.start() < end or not (is_in_url_only or _is_secret(name)):
+                continue
+            value = _VALUE.match(text, found.end())
+            if value and (is_in_url_only or _is_secret(name, value[0].isdecimal())):
+                end = value.end()
+                spans.append((value.start() + (value[0][0] in "\"'"), end))
+        parts, end = [], 0
+        for start, stop in sorted(spans):
+            self._remember(text[start:stop], look_inside=False)
+            if start >= end:
+                parts += [text[end:start], MASK]
+            end = max(end, stop)
+        return "".join([*parts, text[end:]])
+
+    def _remember(self, value: Any, look_inside: bool = True) -> None:
+        pending = [value]
+        while pending and len(self._secrets) <= MAX_SECRETS:
+            if isinstance(item := pending.pop(), dict | list):
+                pending += item.values() if isinstance(item, dict) else item
+            elif item not in (None, "", MASK) and not isinstance(item, bool):
+                self._secrets.add(str(item))
+                if look_inside:  # for the token in "Bearer <token>"
+                    self._in_text(str(item))
 
 
-def masked_args(args: Sequence[Any], parameters: Sequence[str]) -> list[Any]:
-    return list(map(masked, args, names_of(parameters)))
+def _spellings(secret: str) -> set[str]:
+    """As a message may show it."""
+    quoted = (repr(secret), ascii(secret), json.dumps(secret), repr(secret.encode())[1:])
+    in_urls = (quote(secret, safe=""), quote_plus(secret), unquote(secret))
+    return {secret, *(form[1:-1] for form in quoted), *in_urls}
 
 
 def labels_for(likely: list[list[str]], possible: list[list[str]]) -> list[str]:

@@ -110,7 +110,7 @@ class Overview:
         checks.one_of(*TENANT_ORDERS)("order", order)
         loads, running, shares = self._survey.tenants, self._running, self._shares
         ids = {*loads, *running, *shares, *self._failures, *filter(None, self._scopes)}
-        if search := search.casefold():
+        if search := search.strip().casefold():
             ids = {id for id in ids if search in id.casefold()}
         at_hand: dict[str, Mapping[str, float]] = {
             "running": running,

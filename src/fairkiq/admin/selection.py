@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +45,11 @@ class Filters(Struct, frozen=True):
     queue: str | None = None
     error: str | None = None
     """Part of the error's class or message, in any case."""
+    error_class: str | None = None
     jid: str | None = None
 
     def accept(self, info: JobInfo) -> bool:
-        exact = ("tenant", "job", "queue", "jid")
+        exact = ("tenant", "job", "queue", "error_class", "jid")
         if any(getattr(self, name) not in (None, getattr(info, name)) for name in exact):
             return False
         error = ": ".join(filter(None, (info.error_class, info.error_message)))
@@ -59,13 +59,16 @@ class Filters(Struct, frozen=True):
         """What the text of every match holds, however its JSON is escaped."""
         if self.job == UNREADABLE or (self.jid or "").startswith("#") or self._seeks_unreadable:
             return []
-        values = (self.job, self.error, self.jid, self.tenant if tenant_is_in_payload else None)
+        tenant = self.tenant if tenant_is_in_payload else None
+        values = (self.job, self.error, self.error_class, self.jid, tenant)
         runs = [re.findall(r"[a-z0-9_-]+", value.lower()) for value in values if value]
         return [max(found, key=len) for found in runs if found]
 
     @property
     def _seeks_unreadable(self) -> bool:
-        return (self.error or "").lower().startswith("badpayload")
+        return any(
+            (one or "").lower().startswith("badpayload") for one in (self.error, self.error_class)
+        )
 
 
 class Selection:
@@ -86,10 +89,9 @@ class Selection:
         self.filters = filters
         self._marks = marks
 
-    def snapshot(self, most: int | None = None, until: datetime | None = None) -> Selection:
-        """The jobs that match now, and none that come later than that, or than `until`."""
-        jobs = (job for job in self if not (until and job.arrived_after(until)))
-        return self.only(job.mark for job in islice(jobs, most))
+    def snapshot(self, most: int | None = None) -> Selection:
+        """The jobs that match now, and none that come later."""
+        return self.only(job.mark for job in islice(self, most))
 
     def only(self, marks: Iterable[int]) -> Selection:
         """Those of these jobs that are still as they were; see `JobInfo.mark`."""

@@ -1,8 +1,11 @@
 """Jobs to and from JSON Lines. A line is a Sidekiq payload, with `at` if it is due later."""
 
+import difflib
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -13,9 +16,10 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ArgumentError, BadPayload, FairkiqError
 from fairkiq.core.outcome import Lane, Parcel
 from fairkiq.core.registry import Registry
-from fairkiq.core.tenants import tenant_id
+from fairkiq.core.tenants import TENANT_KEY, tenant_id
+from fairkiq.core.text import show, suggest
 from fairkiq.core.values import encode, too_large
-from fairkiq.core.wire import Fields, Wire
+from fairkiq.core.wire import Fields, Ours, Wire
 
 # An imported job starts afresh: with all its retries, and with no lock, batch or record.
 FORGOTTEN = (
@@ -29,6 +33,22 @@ FORGOTTEN = (
     "error_message",
 )
 KEPT_OF_OURS = ("priority", "kwargs", "tick", "cursor")
+KNOWN = {"class", "args", "queue", "jid", "created_at", "custom", "fairkiq", "backtrace", "wrapped"}
+KNOWN |= {"retry", "retry_for", "retry_queue", "dead", "tags"}
+CHECKS: dict[str, checks.Check] = {
+    "retry": checks.retry,
+    "retry_queue": checks.queue,
+    "dead": checks.flag,
+    "custom": checks.mapping,
+}
+INSTEAD = {
+    "kwargs": 'Put keyword arguments last in "args", and add "fairkiq": {"kwargs": true}.',
+    "priority": 'Write "fairkiq": {"priority": 5}.',
+    **dict.fromkeys(("expires", "expires_at"), 'Write "fairkiq": {"expires_at": <seconds>}.'),
+    **dict.fromkeys(("delay", "countdown", "eta", "in", "run_at", "run_after"), 'Write "at".'),
+    **dict.fromkeys(("retries", "max_retries"), 'Write "retry".'),
+    "queue_name": 'Write "queue".',
+}
 
 
 def line_of(job: JobInfo, tenant_key: str) -> bytes | None:
@@ -72,8 +92,11 @@ def in_pushes(parcels: Iterable[Parcel]) -> Iterator[list[Parcel]]:
 def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
     if len(line) > wire.max_size:
         raise too_large("It", len(line), wire.max_size)
-    envelope, given = wire.read(line), Fields(line)
-    if spec := registry.jobs.get(checks.text("class", envelope.name)):
+    given = Fields(line)
+    fields: dict[str, Any] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    _refuse_near_misses(fields, given, wire)
+    envelope = wire.read(line)
+    if spec := registry.jobs.get(checks.name("class", envelope.name)):
         spec.signature.arrange(envelope.args, envelope.kwargs)
         spec.signature.load(envelope.args, envelope.kwargs)
     elif not envelope.queue:
@@ -81,13 +104,11 @@ def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
     if envelope.tenant is not False:
         tenant_id(wire.tenant_key_of(envelope.name), envelope.tenant)  # or it would be nobody's
     queue = checks.queue("queue", envelope.queue or (spec and spec.queue))
-    at = None if given.get("at") is None else checks.moment("at", given.get("at"))
-
-    fields: dict[str, Any] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    at = _time_in(given.get("at"))
     for name in (*FORGOTTEN, "fairkiq"):
         fields.pop(name, None)
-    jid, now = envelope.jid or os.urandom(12).hex(), time.time()
-    fields = {"retry": True, "created_at": now, **fields, "queue": queue, "jid": jid}
+    jid, now = checks.name("jid", envelope.jid or os.urandom(12).hex()), time.time()
+    fields = {"created_at": now, **fields, "queue": queue, "jid": jid}
     if not at or at <= now:
         fields["enqueued_at"] = now
     ours = {k: v for k, v in (given.get("fairkiq") or {}).items() if k in KEPT_OF_OURS}
@@ -96,3 +117,35 @@ def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
     if ours:
         fields["fairkiq"] = ours
     return Parcel(jid, envelope.name, encode(fields), Lane(queue), remote=True, at=at)
+
+
+def _time_in(value: object) -> float | None:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            if (moment := datetime.fromisoformat(value.strip())).utcoffset() is not None:
+                return checks.moment("at", moment)
+    if value is not None and not checks.is_number(value):
+        expected = 'a time with its offset, as in "2040-01-01T09:00:00Z", or seconds since 1970'
+        checks.refuse("at", value, expected)
+    return None if value is None else checks.moment("at", value)
+
+
+def _refuse_near_misses(fields: Collection[str], given: Fields, wire: Wire) -> None:
+    """A payload may have fields of any name, so one that was meant for us would pass unseen."""
+    tenant_key = wire.tenant_key_of(str(given.get("class")))
+    known = {*FORGOTTEN, *KNOWN, tenant_key}
+    instead = INSTEAD | dict.fromkeys(("tenant", TENANT_KEY), f'Write "{tenant_key}".')
+    # What a Sidekiq or an export wrote has this field, and its middleware's own beside it.
+    is_by_hand = "created_at" not in fields
+    for name in (name for name in fields if name not in known):
+        near = difflib.get_close_matches(name.lower(), known, 1, cutoff=0.8)
+        hint = instead.get(name.lower()) or (near and f"Did you mean {near[0]!r}?")
+        if hint and (is_by_hand or name == "kwargs"):
+            raise BadPayload(f"its field {show(name)} would have no effect. {hint}")
+    for name, check in CHECKS.items():
+        if is_by_hand and (value := given.get(name)) is not None:
+            check(name, value)
+    for name in checks.mapping("fairkiq", given.get("fairkiq") or {}):
+        if name not in Ours.__struct_fields__:
+            hint = suggest(name, Ours.__struct_fields__)
+            raise BadPayload(f'"fairkiq" has no field {show(name)}.{hint}')

@@ -12,6 +12,7 @@ from fairkiq.backends.protocol import Backend
 from fairkiq.core import checks
 from fairkiq.core.context import current_run
 from fairkiq.core.errors import ConfigError
+from fairkiq.core.platform import IS_UNIX
 from fairkiq.core.tenants import TENANT_KEY
 from fairkiq.core.text import printable
 
@@ -90,7 +91,9 @@ def open_backend(url: str, tenant_key: str = TENANT_KEY) -> Backend:
 
 
 def checked_namespace(name: object) -> str:
-    parts = name.split(":") if isinstance(name, str) else [""]
+    """In braces it is a hash tag, which keeps every key on one shard."""
+    text = name if isinstance(name, str) and len(name) <= checks.MAX_NAME else ""
+    parts = re.sub(r"^\{(.*)\}\Z", r"\1", text).split(":")
     if not all(re.fullmatch(r"[A-Za-z0-9_.-]{1,100}", part) for part in parts):
         checks.refuse("namespace", name, "ASCII letters, digits and _ . -, with : between words")
     if not {"fairkiq", "queue", "stat"}.isdisjoint(parts):
@@ -147,10 +150,11 @@ def _variable_of(kind: str) -> str | None:
 
 
 def _dev_url() -> str:
-    from fairkiq.backends.redis.embedded import running_dev_store
+    if IS_UNIX:
+        from fairkiq.backends.redis.embedded import running_dev_store
 
-    if url := os.environ.get(DEV_URL) or running_dev_store():
-        return url
+        if url := os.environ.get(DEV_URL) or running_dev_store():
+            return url
     raise ConfigError(
         "No store is configured. Set FAIRKIQ_URL (such as redis://localhost:6379/0), pass "
         "App(url=...), or, while developing, keep `fairkiq dev` running in this project."

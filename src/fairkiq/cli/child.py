@@ -24,6 +24,7 @@ from fairkiq.cli import logs
 from fairkiq.cli.config import Config
 from fairkiq.core.errors import FairkiqError, StoreError
 from fairkiq.core.logger import log
+from fairkiq.core.platform import require_real_threads
 from fairkiq.loader import load_app
 from fairkiq.metrics.totals import Increase, Summing
 from fairkiq.worker.introspection import log_stacks
@@ -53,8 +54,11 @@ class Child:
         self._handle_signals()
         threading.Thread(target=self._obey, name="fairkiq-supervisor", daemon=True).start()
         # The loop is not running yet: an app may call asyncio.run as it is imported.
-        app = load_app(self._config.app)
-        self._worker = app.worker(**msgspec.structs.asdict(self._config.settings))
+        try:
+            app = load_app(self._config.app)
+            self._worker = app.worker(**msgspec.structs.asdict(self._config.settings))
+        finally:
+            require_real_threads()  # a late patch breaks the import itself, with no word of why
         self._worker.retire_after(self._config.max_jobs, self._config.max_memory)
         if self._config.verbose:
             app.worker_middleware.add(logs.log_each_job)

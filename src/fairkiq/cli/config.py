@@ -1,5 +1,6 @@
 """What `fairkiq worker` runs with: flags, over a config file, over the defaults."""
 
+import difflib
 import os
 import tomllib
 from collections.abc import Mapping
@@ -72,11 +73,7 @@ def _read(given: Path | None) -> dict[str, Any]:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
-    match document:
-        case {"tool": {"fairkiq": dict(table)}}:
-            pass
-        case _:
-            table = {} if path.name == "pyproject.toml" else document
+    table = _table_in(document, path)
 
     if "queues" in table:
         raise ConfigError(
@@ -84,9 +81,35 @@ def _read(given: Path | None) -> dict[str, Any]:
             "can never leave one unserved. Remove it. Set weights with @app.job(queue_weight=), "
             "and narrow a worker with -q or skip_queues."
         )
+    settings = {name.replace("-", "_"): value for name, value in table.items()}
+    if twice := [name for name in table if "-" in name and name.replace("-", "_") in table]:
+        raise ConfigError(f"{path} sets `{twice[0]}` twice, with - and with _. Remove one.")
     try:
-        return checks.checked(
-            {name.replace("-", "_"): value for name, value in table.items()}, _IN_FILE, "The file"
-        )
+        return checks.checked(settings, _IN_FILE, "The file")
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _table_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """[tool.fairkiq], or all of a file that is ours alone. A setting elsewhere is a slip."""
+    tools = document["tool"] if isinstance(document.get("tool"), dict) else {}
+    near = [f"tool.{name}" for name in tools if name != "fairkiq" and _resembles_ours(name)]
+    if misnamed := near + list(filter(_resembles_ours, document)):
+        raise ConfigError(f"{path} has [{misnamed[0]}], but the table's name is [tool.fairkiq].")
+    if "fairkiq" not in tools and path.name != "pyproject.toml":
+        return document
+    if not isinstance(table := tools.get("fairkiq", {}), dict):
+        raise ConfigError(f"In {path}, tool.fairkiq must be one table: [tool.fairkiq].")
+    for name, value in (*document.items(), *tools.items()):
+        is_ours = "fairkiq" in tools or name.replace("-", "_") in _IN_FILE
+        if is_ours and not isinstance(value, dict) and not _is_list_of_tables(value):
+            raise ConfigError(f"{path} sets `{name}` outside [tool.fairkiq]. Move it below that.")
+    return table
+
+
+def _resembles_ours(name: str) -> bool:
+    return bool(difflib.get_close_matches(name.lower(), ["fairkiq"], cutoff=0.8))
+
+
+def _is_list_of_tables(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)

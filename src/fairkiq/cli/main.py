@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from fairkiq.core.errors import FairkiqError
+from fairkiq.core.platform import require_unix
 from fairkiq.core.text import printable
 from fairkiq.core.version import __version__
 
@@ -103,6 +104,7 @@ def worker(config: Path | None, **flags: Any) -> None:
 
     TERM or INT stops it, after up to 25 s for running jobs. TSTP quiets it. TTIN logs its stacks.
     """
+    require_unix("A worker")
     import asyncio
 
     from fairkiq.cli import logs
@@ -124,6 +126,7 @@ def dev(config: Path | None, port: int | None, **flags: Any) -> None:
     Unless a store is configured, it runs one in .fairkiq/, which the project's other processes
     use while this is running.
     """
+    require_unix("A worker")
     from fairkiq.cli.config import load
     from fairkiq.cli.dev import develop
 
@@ -133,6 +136,7 @@ def dev(config: Path | None, port: int | None, **flags: Any) -> None:
 @main.command()
 def demo() -> None:
     """Watch a short, real run on a store of its own."""
+    require_unix("The demo's worker")
     from fairkiq.cli.demo.story import tell
 
     sys.exit(tell())

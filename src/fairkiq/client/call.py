@@ -26,8 +26,6 @@ class Call(Struct, eq=False):
     unsurrounded: bool
     """It was bound outside any tenant, so the one around its enqueue applies."""
     custom: dict[str, Any]
-    is_flat: bool = False
-    """Its arguments are known to be scalars, none of which can pass for a tenant's mapping."""
     tick: datetime | None = None
     callback_for: str | None = None
     """A batch's id."""

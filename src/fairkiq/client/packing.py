@@ -10,6 +10,7 @@ from fairkiq.client.call import Call
 from fairkiq.client.tying import ties_for
 from fairkiq.core import checks, priority
 from fairkiq.core.arguments import WITH_PRIORITY
+from fairkiq.core.child_processes import check_no_tenant_was_lost
 from fairkiq.core.context import Propagated, surrounding_tenant
 from fairkiq.core.errors import ArgumentError, ConfigError
 from fairkiq.core.job import Job
@@ -36,23 +37,20 @@ class Packer:
         self, spec: JobSpec, overrides: Overrides, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Call:
         requested, signature = overrides.priority, spec.signature
-        is_flat = not kwargs and tuple(map(type, args)) in signature.flat_calls
-        if not is_flat and args and signature.has_priority_argument(args, kwargs):
+        if args and signature.has_priority_argument(args, kwargs):
             in_argument = checks.priority(WITH_PRIORITY, args[-1][WITH_PRIORITY])
             args, requested = args[:-1], in_argument if requested is None else requested
-        dumped = signature.dump(args, kwargs, self.max_size, is_flat)
+        dumped = signature.dump(args, kwargs, self.max_size)
         custom = self._propagated.capture() if self._propagated.variables else {}
         if overrides.custom:
             custom.update(self._wire.copy_of_custom(overrides.custom))
         if requested is not None or spec.options.priority is not None:
             requested = priority.resolve(spec.options, requested, args, kwargs)
         tenant = given = overrides.tenant or surrounding_tenant.get()
-        if not overrides.tenant and (spec.tenants.is_a_parameter or not is_flat):
+        if not overrides.tenant:
             tenant = spec.tenants.find(args, kwargs, given)
         has_kwargs, rank = bool(kwargs), requested or 0
-        return Call(
-            self, spec, overrides, dumped, has_kwargs, rank, tenant, not given, custom, is_flat
-        )
+        return Call(self, spec, overrides, dumped, has_kwargs, rank, tenant, not given, custom)
 
     def check(self, what: str, call: object) -> Call:
         if type(call) is not Call or call.packer is not self:
@@ -94,8 +92,12 @@ class Packer:
             job.tenant = spec.tenants.find(job.args, job.kwargs, surrounding)
         return job
 
+    def _check_tenant(self, call: Call, job: Job) -> None:
+        if job.tenant is None and call.unsurrounded:
+            check_no_tenant_was_lost(job.name)
+
     def parcel(self, call: Call, job: Job) -> Parcel:
-        pin_tenant = not call.is_flat and self.pins_no_tenant(call)
+        pin_tenant = self.pins_no_tenant(call)
         return self._pack(call, job, call.args, call.has_kwargs, pin_tenant)
 
     def pins_no_tenant(self, call: Call, args: bytes | None = None) -> bool:
@@ -118,10 +120,10 @@ class Packer:
         job.queue = checks.queue("job.queue", job.queue)
         requested = checks.priority("job.priority", job.priority)
         job.priority = priority.resolve(spec.options, requested, (), {})
-        job.retry = checks.retry("job.retry", job.retry)
+        job.retry = None if job.retry is None else checks.retry("job.retry", job.retry)
         job.tenant = tenant_id("job.tenant", job.tenant)
-        job.name = checks.text("job.name", job.name)
-        job.jid = checks.text("job.jid", job.jid)
+        job.name = checks.name("job.name", job.name)
+        job.jid = checks.name("job.jid", job.jid)
         if job.delay is not None or job.at is not None:
             timing = overridden(Overrides(), {"delay": job.delay, "at": job.at})
             job.delay, job.at = timing.delay, timing.at
@@ -133,6 +135,7 @@ class Packer:
         self, call: Call, job: Job, args: bytes, has_kwargs: bool, pin_tenant: bool
     ) -> Parcel:
         spec, options, overrides = call.spec, call.spec.options, call.overrides
+        self._check_tenant(call, job)
         # Even a priority of 0 is recorded if the job has a rule, so that it is not asked again.
         priority = job.priority if job.priority or options.priority is not None else None
         ours = PLAIN if priority is None and not has_kwargs else Ours(None, priority, has_kwargs)

@@ -8,8 +8,8 @@ from msgspec import Raw, Struct
 from fairkiq.backends.protocol import Declaration
 from fairkiq.client.call import Call
 from fairkiq.client.packing import Packer
-from fairkiq.client.tying import digest
 from fairkiq.core import checks, cron
+from fairkiq.core.digests import digest
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.options import Options, Overrides
 from fairkiq.core.registry import JobSpec, Registry
@@ -20,7 +20,7 @@ class StoredCall(Struct):
     job: str
     queue: str
     remote: bool
-    retry: int | bool
+    retry: int | bool | None
     overrides: Overrides
     args: Raw
     has_kwargs: bool
@@ -80,7 +80,7 @@ class Declared:
 
     def add(self, schedule: Schedule, name: str | None) -> None:
         if name is not None:
-            self._put(checks.text("name", name), schedule)
+            self._put(checks.name("name", name), schedule)
             return
         # Without the arguments, if that will do, so that a deploy may change them.
         name = _name_of(schedule, schedule.call.spec.name)
@@ -109,4 +109,5 @@ def _name_of(schedule: Schedule, job: str) -> str:
 
 def _with_digest(name: str, schedule: Schedule) -> str:
     call = schedule.call
-    return f"{name} {digest(call.spec.signature.undump(call.args, call.has_kwargs))[:8]}"
+    signature = call.spec.signature
+    return f"{name} {digest(signature.undump(call.args, call.has_kwargs), signature.types)[:8]}"

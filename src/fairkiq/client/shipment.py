@@ -114,7 +114,7 @@ class Shipment:
         except BaseException as error:
             passage.fail(error)
         passage.leave()
-        if passage.error:
+        if passage.error is not None:
             raise passage.error
         return None
 

@@ -30,7 +30,7 @@ def pack_all(
             and not (call.unsurrounded and surrounding_tenant.get())
             # As JSON, since to Python 1 is equal to True.
             and (not (call.custom or model.custom) or encode(call.custom) == encode(model.custom))
-            and (call.is_flat or not packer.pins_no_tenant(call))
+            and not packer.pins_no_tenant(call)
         ):
             if not head:
                 head, middle, tail = _around_the_holes(model, parcel)
@@ -43,7 +43,7 @@ def pack_all(
         job = packer.job(packer.check("enqueue_many", call), jid, batch)
         parcel = packer.parcel(call, job)
         is_unusual = has_extras(call, job.batch) or parcel.lane.tenant != call.tenant
-        is_model = not is_unusual and (call.is_flat or not packer.pins_no_tenant(call))
+        is_model = not is_unusual and not packer.pins_no_tenant(call)
         model, head = call if is_model else None, b""
         yield parcel
 

@@ -18,7 +18,7 @@ from fairkiq.core.status import ENDINGS, JobStatus, Record
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-LONGEST_WAIT = 3600.0  # then it reads the record again, which may have expired
+LONGEST_WAIT = 10.0  # then it reads the record again, since Redis may have evicted it or the news
 
 
 class Tracker:

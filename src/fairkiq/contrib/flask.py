@@ -14,10 +14,10 @@ from fairkiq.core.job import Job
 from fairkiq.core.tenants import TenantId
 from fairkiq.worker.loops import LoopThread
 from fairkiq.worker.settings import WorkerOptions
-from fairkiq.worker.worker import Worker
 
 if TYPE_CHECKING:
     from fairkiq.web import Dashboard
+    from fairkiq.worker.worker import Worker
 
 __all__ = ["background_worker", "init_app", "mount", "request_id"]
 

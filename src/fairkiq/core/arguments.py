@@ -2,15 +2,17 @@
 
 import inspect
 import typing
+from annotationlib import ForwardRef
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from types import SimpleNamespace
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
-from msgspec import Raw
 
+from fairkiq.core import checks
 from fairkiq.core.errors import ArgumentError
+from fairkiq.core.types import Types
 from fairkiq.core.values import Codec, encode, too_large
 
 WITH_PRIORITY = "with_priority"
@@ -20,12 +22,13 @@ Parameter = inspect.Parameter
 
 
 class Signature:
-    def __init__(self, job: str, function: Callable[..., Any], is_method: bool = False) -> None:
+    def __init__(
+        self, job: str, function: Callable[..., Any], types: Types, is_method: bool = False
+    ) -> None:
         self._job = job
         self._function = function
-        declared = inspect.signature(function)
-        self._returns = declared.return_annotation
-        parameters = list(declared.parameters.values())[int(is_method) :]
+        self.types = types
+        parameters = list(checks.signature(function).parameters.values())[int(is_method) :]
         self._signature = inspect.Signature(parameters)
 
         def named(*kinds: object) -> list[str]:
@@ -39,57 +42,51 @@ class Signature:
         self._only_keywords = bool(parameters) and not (self.positional or self._more_args)
         # Binding is slow, and a job is called in only a few shapes.
         self._codecs_for = lru_cache(maxsize=SHAPES)(self._bind)
-        self.flat_calls: set[tuple[type, ...]] = set()
-        """The types of calls seen so far that have only scalars which need no work, by position."""
+        self._codec = cache(self._make_codec)
+        types.dependents.add(self)
 
-    def dump(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int, is_flat: bool = False
-    ) -> bytes:
+    def forget_codecs(self) -> None:
+        self._codec.cache_clear()
+        self._codecs_for.cache_clear()
+
+    @property
+    def result(self) -> Codec:
+        return self._codec("return")
+
+    def dump(self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int) -> bytes:
         """The payload's `args`: keyword arguments, if there are any, are its last item."""
-        dumped = args if is_flat else self._dump_each(args, kwargs, max_size)
+        codecs = self._codecs_for(len(args), *kwargs)
+        values = (*args, *kwargs.values()) if kwargs else args
+        dumped, size = [], 0
+        for codec, value in zip(codecs, values):  # noqa: B905 (slower, and they are bound)
+            if (kind := type(value)) not in codec.plain:
+                size += len(value := codec.dump(value, max_size))
+            elif kind is str:
+                size += len(value)
+            if size > max_size:
+                if kind in codec.plain:
+                    codec.dump(value, max_size)  # names the argument, if it alone is too large
+                raise too_large(f"The payload of {self._job}", None, max_size)
+            dumped.append(value)
+        if kwargs:
+            dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
         try:
-            if len(data := encode(dumped)) <= max_size:
-                return data
-            problem = too_large(f"The payload of {self._job}", len(data), max_size)
+            return encode(dumped)
         except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
             problem = ArgumentError(f"The arguments of {self._job} cannot be sent: {error}.")
-        codecs = self._codecs_for(len(args), *kwargs)
-        for codec, value in zip(codecs, (*args, *kwargs.values()), strict=True):
+        for codec, value in zip(codecs, values, strict=True):
             codec.dump(value, max_size)  # names the argument, if one alone is at fault
         raise problem
 
-    def _dump_each(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int
-    ) -> list[Any]:
-        codecs = self._codecs_for(len(args), *kwargs)
-        values = (*args, *kwargs.values()) if kwargs else args
-        dumped = [
-            value if type(value) in codec.plain else codec.dump(value, max_size)
-            for codec, value in zip(codecs, values)  # noqa: B905 (slower, and they are bound)
-        ]
-        if kwargs:
-            dumped[len(args) :] = [dict(zip(kwargs, dumped[len(args) :], strict=True))]
-        elif Raw not in map(type, dumped):
-            self._note_flat(tuple(map(type, args)))
-        return dumped
-
-    def _note_flat(self, shape: tuple[type, ...]) -> None:
-        if len(self.flat_calls) < SHAPES:
-            self.flat_calls.add(shape)
-
     def load(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Give decoded arguments their annotated types, in place."""
-        shape = tuple(map(type, args))
-        if shape in self.flat_calls and not kwargs:
-            return
-        codecs, is_flat = self._codecs_for(len(args), *kwargs), not kwargs
-        for index, kind in enumerate(shape):
-            if kind not in codecs[index].plain:
-                args[index], is_flat = codecs[index].load(args[index]), False
-        if is_flat:
-            self._note_flat(shape)
-        elif kwargs:
-            for codec, (name, value) in zip(codecs[len(args) :], kwargs.items(), strict=True):
+        codecs, index = self._codecs_for(len(args), *kwargs), 0
+        for value in args:
+            if type(value) not in codecs[index].plain:
+                args[index] = codecs[index].load(value)
+            index += 1
+        if kwargs:
+            for codec, (name, value) in zip(codecs[index:], kwargs.items(), strict=True):
                 if type(value) not in codec.plain:
                     kwargs[name] = codec.load(value)
 
@@ -143,8 +140,9 @@ class Signature:
             raise ArgumentError(f"{self._job}({self._outline()}): {error}.") from None
         names = self.positional[:positional]
         names += [self._more_args] * (positional - len(names))
-        names += [name if name in self._keywords else self._more_kwargs for name in keywords]
-        return tuple(self._codecs[name] for name in names)
+        stated = {*self._keywords, *self._unpacked_keywords()}
+        names += [name if name in stated else self._more_kwargs for name in keywords]
+        return tuple(map(self._codec, names))
 
     def _outline(self) -> str:
         # Without defaults, which may be secrets.
@@ -152,26 +150,31 @@ class Signature:
         bare = [Parameter(parameter.name, parameter.kind) for parameter in parameters]
         return str(inspect.Signature(bare))[1:-1]
 
-    @cached_property
-    def _codecs(self) -> dict[str, Codec]:
-        # Made at first use, when the names in a forward reference exist.
-        return {
-            name: self._codec(f"Argument {name!r} of {self._job}", parameter.annotation)
-            for name, parameter in self._signature.parameters.items()
-        }
+    def _make_codec(self, name: str) -> Codec:
+        """One for each parameter, so that a name that only type checkers know costs just that."""
+        label = "The result" if name == "return" else f"Argument {name!r}"
+        annotation = (self._annotations() | self._unpacked_keywords()).get(name, Any)
+        return Codec(f"{label} of {self._job}", annotation, self.types, self._namespace())
 
-    @cached_property
-    def result(self) -> Codec:
-        return self._codec(f"The result of {self._job}", self._returns)
+    def _annotations(self) -> dict[str, Any]:
+        """Read at first use, when what is defined below the function exists."""
+        declared = checks.signature(self._function)
+        hints = {name: one.annotation for name, one in declared.parameters.items()}
+        hints["return"] = declared.return_annotation
+        return {name: hint for name, hint in hints.items() if hint is not Parameter.empty}
 
-    def _codec(self, label: str, annotation: Any) -> Codec:
-        if annotation is Parameter.empty:
-            return Codec(label)
-        # One at a time, so that a name imported only for type checkers costs only its parameter.
-        holder = SimpleNamespace(__annotations__={"value": annotation})
-        namespace = getattr(inspect.unwrap(self._function), "__globals__", {})
-        try:
-            hints = typing.get_type_hints(holder, namespace, include_extras=True)
-        except Exception as error:
-            return Codec(label, problem=f"Its annotation must be importable at run time: {error}.")
-        return Codec(label, hints["value"])
+    def _unpacked_keywords(self) -> dict[str, Any]:
+        """Those of `**options: Unpack[Options]`."""
+        hint = self._annotations().get(self._more_kwargs)
+        with suppress(Exception):  # then they take plain JSON
+            if isinstance(hint, str):
+                hint = ForwardRef(hint).evaluate(globals=self._namespace())
+            if typing.get_origin(hint) is typing.Unpack:
+                return typing.get_type_hints(typing.get_args(hint)[0])
+        return {}
+
+    def _namespace(self) -> dict[str, Any]:
+        function = inspect.unwrap(getattr(self._function, "func", self._function))
+        body = function if hasattr(function, "__globals__") else type(function).__call__
+        parameters = {one.__name__: one for one in getattr(body, "__type_params__", ())}
+        return getattr(body, "__globals__", {}) | parameters

@@ -11,7 +11,9 @@ _OURS = {
     "bind": "fairkiq.current_job() in the job",
     "max_retries": "retry=",
     "autoretry_for": "retry_on=",
-    "retry_backoff": "backoff=",
+    "retry_backoff": "backoff=lambda attempt, error: min(600, 10 * 2 ** (attempt - 1)), which "
+    "doubles as retry_backoff=10 does. A number is a constant wait",
+    "default_retry_delay": "backoff=",
     "time_limit": "timeout=",
     "soft_time_limit": "timeout=",
     "rate_limit": "limit=Limit(rate=...)",

@@ -15,6 +15,7 @@ Check = Callable[[str, Any], Any]
 
 # Past the year 5000, a time in seconds is surely one in milliseconds.
 MAX_SECONDS = 1e11
+MAX_NAME = 1000  # characters, of an id, a name or a label
 MAX_PRIORITY = 2**53  # Redis ranks priorities as doubles
 _QUEUE = re.compile(r"[\w:.-]{1,200}")
 
@@ -53,10 +54,22 @@ def text(name: str, value: object) -> str:
     return value
 
 
+def name(what: str, value: object) -> str:
+    if isinstance(value, str) and len(value) > MAX_NAME:
+        refuse(what, value, f"at most {MAX_NAME:,} characters long")
+    return text(what, value)
+
+
 def count(name: str, value: Any) -> int:
     if not is_integer(value) or value < 1:
         refuse(name, value, "a whole number of 1 or more")
     return int(value)
+
+
+def mapping(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        refuse(name, value, "a mapping")
+    return dict(value)
 
 
 def port(name: str, value: Any) -> int:
@@ -146,10 +159,17 @@ def function(what: str, value: Any, *parameters: str) -> Any:
     return value
 
 
+def action(what: str, value: Any, *parameters: str) -> Any:
+    """For a function that is called for its effect."""
+    if inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value):
+        refuse(what, value, "a function with no yield, or calling it would run nothing")
+    return function(what, value, *parameters)
+
+
 def plain_function(what: str, value: Any, *parameters: str) -> Any:
     if inspect.iscoroutinefunction(value):
         refuse(what, value, "a plain function, without async")
-    return function(what, value, *parameters)
+    return action(what, value, *parameters)
 
 
 def callback(name: str, value: Any, expected: str) -> Any:

@@ -9,6 +9,7 @@ from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError
 from fairkiq.core.job import Job
 from fairkiq.core.tenants import TenantId, tenant_id
+from fairkiq.core.types import Types
 from fairkiq.core.values import Codec
 
 if TYPE_CHECKING:
@@ -44,8 +45,12 @@ def tenant(tenant: TenantId | None) -> Iterator[None]:
 class Propagated:
     """Context variables that ride in `job.custom`, each under its own name."""
 
-    def __init__(self) -> None:
+    def __init__(self, types: Types, max_size: int) -> None:
+        self._types = types
+        self._max_size = max_size
+        self._annotations: dict[ContextVar[Any], Any] = {}
         self.variables: dict[ContextVar[Any], Codec] = {}
+        types.dependents.add(self)
 
     def add(self, variable: ContextVar[Any], annotation: Any) -> None:
         if not isinstance(variable, ContextVar):
@@ -54,11 +59,18 @@ class Propagated:
             raise ConfigError(
                 f"Two propagated variables are named {variable.name!r}. Rename one of them."
             )
-        self.variables[variable] = Codec(f"Context variable {variable.name!r}", annotation)
+        self._annotations[variable] = annotation
+        self.forget_codecs()
+
+    def forget_codecs(self) -> None:
+        self.variables = {
+            variable: Codec(f"Context variable {variable.name!r}", annotation, self._types)
+            for variable, annotation in self._annotations.items()
+        }
 
     def capture(self) -> dict[str, Any]:
         return {
-            variable.name: codec.to_json_value(value)
+            variable.name: codec.to_json_value(value, self._max_size)
             for variable, codec in self.variables.items()
             if (value := variable.get(_UNSET)) is not _UNSET
         }

@@ -1,5 +1,6 @@
 """When a schedule ticks, and which of the ticks that have passed get a job."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice, takewhile
@@ -20,9 +21,11 @@ NEVER = checks.MAX_SECONDS
 NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 
 
@@ -65,14 +68,22 @@ class Timing(Struct, frozen=True):
 def timing(expression: object, tz: object, catch_up: object) -> Timing:
     from cronsim import CronSimError
 
-    text = " ".join(checks.text("A cron expression", expression).split())
+    text = " ".join(checks.name("A cron expression", expression).split())
     zone = tz.key if isinstance(tz, ZoneInfo) else tz
     try:
         ZoneInfo(zone := checks.text("tz", zone))
     except ValueError, KeyError, OSError:
         checks.refuse("tz", tz, 'a time zone\'s name, such as "Europe/Berlin"')
     choice = checks.one_of("latest", "skip", "all")("catch_up", catch_up)
-    checked = Timing(NICKNAMES.get(text, text), zone, choice)
+    checked = Timing(NICKNAMES.get(text.lower(), text), zone, choice)
+    if checked.expression.startswith("@"):
+        hint = ' For work at each start, use @app.on("startup").' * (text.lower() == "@reboot")
+        raise ConfigError(
+            f"The cron expression {show(expression)} cannot be used: the names are "
+            f"{', '.join(NICKNAMES)}.{hint}"
+        )
+    if re.match(r"(CRON_)?TZ=", text):
+        raise ConfigError(f"The cron expression {show(expression)} names a zone. Pass that as tz=.")
     try:
         problem = (
             "it never comes" if checked.next_after(datetime.now().timestamp()) == NEVER else ""

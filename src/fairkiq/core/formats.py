@@ -41,3 +41,8 @@ def percent(share: float) -> str:
 def limit(value: Limit | None) -> str:
     parts = (value.running and f"{value.running} at once", value.rate) if value else ()
     return ", ".join(part for part in parts if part)
+
+
+def tenant(id: str) -> str:
+    """In quotes if it could pass for another, as one with a space at its end would."""
+    return id if id == " ".join(id.split()) and id.isprintable() else repr(id)

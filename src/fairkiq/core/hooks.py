@@ -47,6 +47,6 @@ class Hooks:
 
     def add(self, event: Event, hook: Hook) -> None:
         hooks = self[event]
-        checks.function(f"A hook for {event!r}", hook, *_PARAMETERS[event])
+        checks.action(f"A hook for {event!r}", hook, *_PARAMETERS[event])
         # What was set up last is taken down first.
         hooks.insert(0 if event in ("quiet", "shutdown") else len(hooks), hook)

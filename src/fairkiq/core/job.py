@@ -21,7 +21,8 @@ class Job(Struct, eq=False):
     args: list[Any]
     kwargs: dict[str, Any]
     custom: dict[str, Any]
-    retry: int | bool
+    retry: int | bool | None
+    """None for a remote job that leaves it to its own class."""
     attempt: int = 1
     """1 for the first run. A crash or a shutdown does not add to it."""
     enqueued_at: float | None = None

@@ -70,7 +70,7 @@ class Options(Struct, frozen=True):
     priority: int | Callable[..., Any] | None = None
     min_priority: int | None = None
     ignore_priority: bool = False
-    retry: int | bool = True
+    retry: int | bool | None = True
     retry_on: Callable[[BaseException], object] | None = None
     backoff: Callable[[int, BaseException], Any] | None = None
     retry_for: float | None = None
@@ -152,12 +152,6 @@ def _expires(name: str, value: Any) -> dict[str, float | None]:
     return {"expires": checks.some_seconds(name, value), "expires_at": None}
 
 
-def _custom(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        checks.refuse(name, value, "a mapping")
-    return dict(value)
-
-
 _DEFAULTS: dict[str, checks.Check] = {
     "queue": checks.queue,
     "queue_weight": checks.weight,
@@ -179,7 +173,7 @@ _DEFAULTS: dict[str, checks.Check] = {
     "timeout": _seconds_or_off,
     "track": _seconds_or_off,
 }
-_JOB = {"name": checks.text, "aliases": checks.each(checks.text), **_DEFAULTS}
+_JOB = {"name": checks.name, "aliases": checks.each(checks.name), **_DEFAULTS}
 _USING: dict[str, checks.Check] = {
     "priority": checks.priority,
     "delay": _delay,
@@ -187,14 +181,14 @@ _USING: dict[str, checks.Check] = {
     "queue": checks.queue,
     "tenant": tenant_id,
     "retry": checks.retry,
-    "custom": _custom,
+    "custom": checks.mapping,
     "expires": _expires,
     "on_commit": checks.flag,
 }
 
 
 def check_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    return checks.checked(_custom("defaults", given), _DEFAULTS, "App(defaults=)")
+    return checks.checked(checks.mapping("defaults", given), _DEFAULTS, "App(defaults=)")
 
 
 def job_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:

@@ -13,6 +13,8 @@ from fairkiq.core.errors import ConfigError
 from fairkiq.core.limit import Limit
 from fairkiq.core.options import Options
 from fairkiq.core.tenants import TenantFinder
+from fairkiq.core.types import Types
+from fairkiq.core.values import STANDARD
 
 
 def _anything(*args: Any, **kwargs: Any) -> None:
@@ -23,13 +25,18 @@ class JobSpec:
     """Everything that is known of a job before any call."""
 
     def __init__(
-        self, target: Any, options: Options, app_name: str | None, tenant_key: str
+        self,
+        target: Any,
+        options: Options,
+        app_name: str | None,
+        tenant_key: str,
+        types: Types = STANDARD,
     ) -> None:
         self.remote = target is None
         self.target: Callable[..., Any] = _anything if target is None else target
         self.is_class = inspect.isclass(target)
         function = _function_of(self.target)
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self.options = options
         self.has_extras = any((options.unique, options.debounce, options.track, options.expires))
         self.name = options.name or _name_of(target)
@@ -38,7 +45,7 @@ class JobSpec:
         self.queues = [self.queue, *(() if options.queue else old_queues)]
         """Jobs that were enqueued under an old name wait on that name's queue."""
         takes_self = self.is_class and inspect.isfunction(inspect.getattr_static(target, "perform"))
-        self.signature = Signature(self.name, function, takes_self)
+        self.signature = Signature(self.name, function, types, takes_self)
         self.tenants = TenantFinder(tenant_key, self.signature.positional)
 
     @property

@@ -38,7 +38,11 @@ def attempt_of(envelope: Envelope) -> int:
 def retry_of(envelope: Envelope, options: Options) -> int | bool:
     """The payload's `retry` wins when it is a number or false."""
     retry = envelope.retry
-    return retry if isinstance(retry, int) and retry is not True else options.retry
+    return retry if isinstance(retry, int) and retry is not True else _stated_retry(options)
+
+
+def _stated_retry(options: Options) -> int | bool:
+    return True if options.retry is None else options.retry
 
 
 def deadline_of(envelope: Envelope, options: Options) -> float | None:
@@ -118,7 +122,7 @@ def _has_retries_left(envelope: Envelope, options: Options, now: float) -> bool:
 def _is_retried(options: Options, error: BaseException) -> bool:
     try:
         return options.retry_on is None or bool(options.retry_on(error))
-    except Exception:
+    except BaseException:
         log.exception("retry_on failed, so the job is retried")
         return True
 
@@ -129,7 +133,7 @@ def _chosen_delay(options: Options, attempt: int, error: BaseException) -> float
     try:
         if options.backoff and (delay := options.backoff(attempt, error)) is not None:
             return checks.seconds("backoff's result", delay)
-    except Exception:
+    except BaseException:
         log.exception("backoff failed, so the default applies")
     return None
 

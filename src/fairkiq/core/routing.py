@@ -8,7 +8,7 @@ from fairkiq.core.hooks import Scope, call_within
 from fairkiq.core.logger import log
 from fairkiq.core.outcome import Lane
 from fairkiq.core.registry import JobSpec
-from fairkiq.core.tenants import TenantFinder, tenant_id
+from fairkiq.core.tenants import TenantFinder, stored_tenant_id, tenant_id
 from fairkiq.core.wire import Envelope, Wire
 
 
@@ -60,7 +60,7 @@ class Router:
             return None
         surrounding = None
         try:
-            if stated := tenant_id(key, envelope.tenant):
+            if stated := stored_tenant_id(key, envelope.tenant):
                 return stated
             # Rails' CurrentAttributes are to Ruby what fairkiq.tenant() is to us.
             surrounding = tenant_id(key, envelope.attributes.get(key))

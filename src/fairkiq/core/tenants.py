@@ -13,6 +13,14 @@ TENANT_KEY = "tenant_id"
 
 
 def tenant_id(name: str, value: object) -> str | None:
+    """For a new job, whose tenant's id becomes a part of many keys."""
+    if type(value) is str and value.isascii() and len(value) <= checks.MAX_NAME:
+        return value or None
+    tenant = stored_tenant_id(name, value)
+    return tenant and checks.name(name, tenant)
+
+
+def stored_tenant_id(name: str, value: object) -> str | None:
     """The one spelling of a tenant, so that 7 and "7" are the same. "" is no tenant."""
     if value is None or value == "":
         return None
@@ -20,13 +28,14 @@ def tenant_id(name: str, value: object) -> str | None:
         return str.__str__(value if value.isascii() else checks.text(name, value))
     if isinstance(value, UUID):
         return str(value)
-    if not isinstance(value, int) or isinstance(value, bool):
+    if not isinstance(value, int) or isinstance(value, bool) or value.bit_length() > 14_000:
         checks.refuse(name, value, "a string, an integer or a UUID")
     return str(int(value))
 
 
 def some_tenant(value: object) -> str:
-    return tenant_id("The tenant", value) or checks.refuse("The tenant", value, "a tenant's id")
+    tenant = stored_tenant_id("The tenant", value)
+    return tenant or checks.refuse("The tenant", value, "a tenant's id")
 
 
 class TenantFinder:
@@ -35,7 +44,6 @@ class TenantFinder:
     def __init__(self, key: str, positional: Sequence[str]) -> None:
         self._key = key
         self._position = positional.index(key) if key in positional else None
-        self.is_a_parameter = key in positional
         self._first = positional[0] if positional else None
 
     def find(

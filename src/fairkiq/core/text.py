@@ -17,7 +17,7 @@ def show(value: object) -> str:
     """A repr that stays short, whatever the value."""
     try:
         return _brief.repr(value)
-    except ValueError:  # an integer with too many digits to print
+    except BaseException:  # an integer with too many digits, or a __repr__ that exits
         return f"<{type(value).__name__}>"
 
 
@@ -42,7 +42,7 @@ def encodable(text: str) -> str:
 def message_of(error: BaseException) -> str:
     try:
         return encodable(str(error))
-    except Exception:
+    except BaseException:
         return "<the error's __str__ failed>"
 
 

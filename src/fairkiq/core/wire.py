@@ -86,12 +86,12 @@ class Wire:
         return self.tenant_key
 
     def copy_of_custom(self, custom: dict[str, Any]) -> dict[str, Any]:
-        return dict(_CUSTOM.to_json_value(custom)) if custom else {}
+        return dict(_CUSTOM.to_json_value(custom, self.max_size)) if custom else {}
 
     def write(self, job: Job, args: bytes, ours: Ours, pin_tenant: bool) -> bytes:
         """Pinning records that there is no tenant, so that none is derived later."""
         now = time.time()  # float seconds are the one form that every Sidekiq reads
-        payload = {
+        payload: dict[str, Any] = {
             "class": job.name,
             "args": Raw(args),
             "queue": job.queue,
@@ -99,6 +99,8 @@ class Wire:
             "retry": job.retry,
             "created_at": now,
         }
+        if job.retry is None:  # which leaves it to the code that runs the job
+            del payload["retry"]
         if not job.delay and (job.at or 0) <= now:
             payload["enqueued_at"] = now
         if job.tenant or pin_tenant:

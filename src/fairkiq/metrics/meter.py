@@ -86,6 +86,8 @@ class Meter:
         _meters.add(self)
 
     def measure_enqueue(self, job: Job) -> Generator[None, Any]:
+        if self._state().ticker is None:  # also for a job that is denied, which the policy counts
+            self.start()
         if (yield).enqueued:
             series = (job.name, job.queue, None, self.tag(job) if self.tag else ())
             if (deferral := deferring.get()) and job.jid in deferral.waiting:
@@ -95,7 +97,7 @@ class Meter:
 
     def _count_enqueue(self, series: tuple[Any, ...]) -> None:
         (state := self._state()).enqueues.append(series)
-        if state.ticker is None:
+        if state.ticker is None:  # a fork has stopped it since
             self.start()
 
     def measure_run(self, job: Job) -> Iterator[None]:

@@ -1,18 +1,26 @@
 """Sentry reports. Whatever is reported while a job runs names that job and its tenant."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import sentry_sdk
+from sentry_sdk.integrations.logging import EventHandler, LoggingIntegration
 from sentry_sdk.scope import add_global_event_processor
 
 from fairkiq.core.context import current_job
 from fairkiq.core.errors import ArgumentError, Retry
 from fairkiq.core.job import Job
+from fairkiq.core.logger import log
 from fairkiq.core.middleware import Layer
 
 if TYPE_CHECKING:
     from fairkiq.app import App
+
+
+_is_isolated = ContextVar("fairkiq.sentry.is_isolated", default=False)
 
 
 def install(app: App, arguments: bool) -> Layer:
@@ -23,7 +31,10 @@ def install(app: App, arguments: bool) -> Layer:
     def isolate(job: Job) -> Iterator[None]:
         with sentry_sdk.scope.use_isolation_scope(program.fork()) as scope:
             scope.clear_breadcrumbs()
-            yield
+            with sentry_sdk.new_scope():
+                sentry_sdk.new_trace()
+                _is_isolated.set(True)
+                yield
 
     def describe(event: Any, hint: Any) -> Any:
         job = current_job()
@@ -45,16 +56,28 @@ def install(app: App, arguments: bool) -> Layer:
         return event
 
     def report(job: Job, error: BaseException) -> None:
-        sentry_sdk.capture_exception(error)
+        with nullcontext() if _is_isolated.get() else contextmanager(isolate)(job):
+            sentry_sdk.capture_exception(error)
 
     def report_last_retry(job: Job, error: BaseException) -> None:
         if isinstance(error, Retry):  # which is no error until the job dies of it
             report(job, error)
 
     add_global_event_processor(describe)
+    log.logger.addFilter(_report_logged)
     app.hooks.add("death", report_last_retry)
     app.hooks.add("error", report)  # a hook, since some jobs fail before they reach a layer
     return isolate
+
+
+def _report_logged(record: logging.LogRecord) -> bool:
+    """Some errors have no hook: a hook's own, a bad payload, a stuck job. The SDK sends no log
+    record as an event unless it is told to. This is a filter, since dictConfig removes handlers."""
+    if record.levelno >= logging.ERROR and not getattr(record, "has_error_hooks", False):
+        integration = sentry_sdk.get_client().get_integration(LoggingIntegration)
+        if not getattr(integration, "_event_handler", None):  # or it would go twice
+            EventHandler().emit(record)
+    return True
 
 
 def _drop_arguments(event: Any) -> None:

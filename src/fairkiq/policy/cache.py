@@ -68,7 +68,7 @@ class Cache:
             # A lookup that an invalidation has struck off answers its waiters, and no one else.
             if self._lookups.get(key) is lookup:
                 del self._lookups[key]
-                if answer.general and not answer.error:
+                if answer.general and answer.error is None:
                     self._entries.pop(key, None)
                     self._entries[key] = answer.allowed, monotonic() + self._ttl
                     if len(self._entries) > self._max_size:

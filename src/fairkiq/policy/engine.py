@@ -130,7 +130,7 @@ class Engine:
             key = (parcel.lane.tenant, parcel.name, parcel.lane.queue)
             if not self.allows_at_once(key):
                 answer = yield from self._decide(key, parcel.payload)
-                if answer.error:
+                if answer.error is not None:
                     raise answer.error
                 if not answer.allowed:
                     denied.append(parcel)
@@ -148,7 +148,7 @@ class Engine:
         if not (mine or answer.general):  # that answer was about another job
             mine = True
             answer = yield self._ask_uncached(key, payload)
-        self.counters.decided(not mine, None if answer.error else answer.allowed)
+        self.counters.decided(not mine, answer.allowed if answer.error is None else None)
         return answer
 
     async def _drive[T](self, steps: Steps[T]) -> T:

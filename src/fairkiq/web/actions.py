@@ -1,27 +1,31 @@
 """What each form does. Each returns what to tell the operator."""
 
-import re
 import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qsl
+
+from msgspec import structs
 
 from fairkiq.admin.admin import Admin
 from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.selection import Selection
-from fairkiq.core import checks
+from fairkiq.admin.tenant import TenantAdmin
+from fairkiq.core import checks, formats
 from fairkiq.core.limit import Limit
-from fairkiq.web.pages import selection_in
+from fairkiq.web.confirming import action_id, already_done, unpack_marks
+from fairkiq.web.pages import doubt_about, selection_in
 
 WORK_FOR = 15.0  # seconds; longer than that, and a proxy may give up on the request
-MOST = 100_000  # jobs that one request takes on
 DONE = {
     "retry": "Retried",
     "run_now": "Enqueued",
     "delete": "Deleted",
     "set_priority": "Reprioritised",
 }
+
+
+NONE_LEFT = "!Nothing was done: what you chose has run, moved or been changed since."
 
 
 class Form:
@@ -40,9 +44,6 @@ class Form:
         except ValueError:
             checks.refuse(name, self.get(name), "a whole number" if kind is int else "a number")
 
-    def moment(self, name: str) -> datetime:
-        return datetime.fromtimestamp(checks.moment(name, self.number(name, float)), UTC)
-
     def exact(self, name: str) -> dict[str, str]:
         """A field that holds a query string, in which a browser alters no line break."""
         return dict(parse_qsl(self.get(name)))
@@ -53,8 +54,23 @@ class _OutOfTime(Exception):
 
 
 def jobs(admin: Admin, form: Form) -> str:
-    """On the jobs that are ticked or, once that is confirmed, on all that match."""
+    """On the jobs that are ticked, or on all that were counted for the question."""
+    ticked = form.fields.get("pick", [])
+    if not (ticked or "counted" in form.fields):
+        return "!Tick some jobs first."
+    choices = (form.get("action"), form.get("priority"), *ticked) if ticked else ()
+    return _once(admin, action_id(form.get("once"), *choices), lambda: _change_jobs(admin, form))
+
+
+def _once(admin: Admin, id: str, action: Callable[[], str]) -> str:
+    outcome, is_new = admin.once(id, action, WORK_FOR)
+    return outcome if is_new else already_done(outcome)
+
+
+def _change_jobs(admin: Admin, form: Form) -> str:
     action, query = form.choice("action", *DONE), form.exact("filters")
+    ticked = [dict(parse_qsl(pick)) for pick in form.fields.get("pick", ())]
+    counted = unpack_marks(form.get("counted"))
     deadline, count = time.monotonic() + WORK_FOR, 0
 
     def run(selection: Selection, **options: Any) -> int:
@@ -70,24 +86,19 @@ def jobs(admin: Admin, form: Form) -> str:
         return int(getattr(selection, action)(*priority, progress=watch, **options))
 
     try:
-        if form.get("all"):
-            selection = selection_in(admin, query)
-            if "counted" in form.fields:  # what the operator agreed to
-                marks = form.exact("counted").get("marks", "")
-                count = run(selection.only(map(int, re.findall(r"[0-9]{1,20}", marks))))
-            elif (count := run(selection.snapshot(MOST, form.moment("asked_at")))) == MOST:
-                raise _OutOfTime(0)
-        elif not (ticked := form.fields.get("pick")):
-            return "!Tick some jobs first."
-        else:
-            for which in map(dict, map(parse_qsl, reversed(ticked))):  # so that none shifts
-                jid = checks.text("jid", which.get("jid"))
-                count += run(selection_in(admin, {**query, "jid": jid}), near=which.get("cursor"))
+        if counted:
+            count = run(selection_in(admin, query).only(counted))
+        for which in reversed(ticked):  # so that none shifts
+            one = selection_in(admin, {**query, "jid": checks.text("jid", which.get("jid"))})
+            # By its mark too: a job that has run since is not the one that the operator saw.
+            count += run(one.only(unpack_marks(which.get("mark", ""))), near=which.get("cursor"))
     except _OutOfTime as stopped:
-        return f"!{DONE[action]} {count + stopped.args[0]:,} jobs so far. Do it again to go on."
-    return (
-        f"{DONE[action]} {count:,} job{'s' * (count != 1)}." if count else "!No such job was left."
-    )
+        so_far = f"{count + stopped.args[0]:,} of {len(counted or ticked):,} jobs"
+        return f"!{DONE[action]} {so_far} before time ran out. Choose the rest again to go on."
+    if count == (chosen := len(counted or ticked)):
+        return f"{DONE[action]} {count:,} job{'s' * (count != 1)}."
+    rest = "The others had moved on, or needed no change."
+    return f"!{DONE[action]} {count:,} of {chosen:,} jobs. {rest}" if count else NONE_LEFT
 
 
 def cancel(admin: Admin, form: Form) -> str:
@@ -98,26 +109,43 @@ def cancel(admin: Admin, form: Form) -> str:
 def tenant(admin: Admin, form: Form) -> str:
     which = form.exact("which")
     who, queue = admin.tenant(which.get("id", "")), which.get("queue")
-    scope = f"{who.id} in {queue}" if queue else who.id
+    name = formats.tenant(who.id)
+    scope = f"{name} in {queue}" if queue else name
     match form.choice("action", "pause", "resume", "purge", "configure"):
         case "pause":
             who.pause(queue=queue)
-            return f"Paused {scope}. Its running jobs will finish."
+            return (
+                f"Paused {scope}. {doubt_about(admin, who.id) or 'Its running jobs will finish.'}"
+            )
         case "resume":
             who.resume(queue=queue)
             return f"Resumed {scope}."
         case "purge":
             checks.one_of("on")("The confirmation", form.get("sure"))
-            count = who.purge()  # which is quick, but leaves what is on a plain list
-            count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
-            return f"Deleted {count:,} jobs of {who.id}."
-    limit = Limit(form.number("running", int), form.get("rate").strip() or None)
-    who.configure(
-        weight=form.number("weight", float),
-        limit=None if limit == Limit() else limit,
-        max_backlog=form.number("max_backlog", int),
-    )
-    return f"Saved the settings of {who.id}."
+            return _once(admin, action_id(form.get("once"), who.id), lambda: _purge(admin, who))
+    return f"Saved the settings of {name}." if _configure(who, form) else "Nothing was changed."
+
+
+def _purge(admin: Admin, who: TenantAdmin) -> str:
+    count = who.purge()  # which is quick, but leaves what is on a plain list
+    count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
+    return f"Deleted {count:,} jobs of {formats.tenant(who.id)}."
+
+
+def _configure(who: TenantAdmin, form: Form) -> bool:
+    """Only the fields that were edited, since someone else may have changed the others."""
+    shown = form.exact("shown")
+    edited: dict[str, Any] = {
+        name: form.number(name, kind)
+        for name, kind in (("weight", float), ("running", int), ("rate", str), ("max_backlog", int))
+        if name in form.fields and form.get(name).strip() != shown.get(name, "")
+    }
+    settings: Any = {name: edited[name] for name in ("weight", "max_backlog") if name in edited}
+    if parts := {name: edited[name] for name in ("running", "rate") if name in edited}:
+        limit = Limit(**structs.asdict(who.status().limit or Limit()) | parts)
+        settings["limit"] = None if limit == Limit() else limit
+    who.configure(**settings)
+    return bool(settings)
 
 
 def queue(admin: Admin, form: Form) -> str:

@@ -4,16 +4,14 @@ import asyncio
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
+from fairkiq.app import App
 from fairkiq.core import checks
 from fairkiq.core.errors import ConfigError, FairkiqError, StoreError
 from fairkiq.web import actions, guards, http, pages, rendering
 from fairkiq.web.http import Message, Receive, Request, Response, Send
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
 NOTICE = "fairkiq_notice"
@@ -116,7 +114,7 @@ class Dashboard:
             response = frame.render("error.html", {"message": str(error)}, status)
         if is_new:
             response.headers.append(_cookie(request, guards.TOKEN, token))
-        if notice:
+        if notice and b'id="go-on"' not in response.body:  # a search that goes on to another page
             response.headers.append(_cookie(request, NOTICE, "", lasts=0))
         return response
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, unquote
 
 from msgspec import Struct, field
 
-MAX_BODY = 200_000
+MAX_BODY = 1_000_000  # which nginx allows by default
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

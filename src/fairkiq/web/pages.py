@@ -11,7 +11,9 @@ from fairkiq.admin.selection import Filters, Selection
 from fairkiq.core import checks
 from fairkiq.core.errors import FairkiqError
 from fairkiq.core.history import MINUTE, PULSE
+from fairkiq.core.text import suggest
 from fairkiq.web import charts
+from fairkiq.web.confirming import Count, action_id, already_done, new_id
 
 Query = Mapping[str, str]
 Context = dict[str, Any]
@@ -34,7 +36,20 @@ class NotFound(FairkiqError):
 
 
 def filters_in(query: Query) -> dict[str, str]:
-    return {name: query[name] for name in Filters.__struct_fields__ if query.get(name)}
+    """What was typed loses the spaces around it. A link's values are exact."""
+    given = {name: query.get(name, "") for name in Filters.__struct_fields__}
+    trimmed = {name: text.strip() if "typed" in query else text for name, text in given.items()}
+    return {name: text for name, text in trimmed.items() if text}
+
+
+def doubt_about(admin: Admin, tenant: str) -> str:
+    """A mistyped id is a tenant too, with nothing to show."""
+    now = admin.overview()
+    [info] = now.tenants_named([tenant])
+    if info.waiting or info.held or info.running or info.share:
+        return ""
+    alike = {one.id for one in now.tenants(search=tenant) if one.id} - {tenant}
+    return f"It has no jobs just now.{suggest(tenant, alike)}"
 
 
 def selection_in(admin: Admin, query: Query) -> Selection:
@@ -42,14 +57,14 @@ def selection_in(admin: Admin, query: Query) -> Selection:
 
 
 def overview(admin: Admin, query: Query) -> Context:
-    now, span = admin.overview(), _range(query, "5m")
+    now, span, names = admin.overview(), _range(query, "5m"), admin.job_names()
     return {
         "totals": now.totals(),
         "charts": _charts(admin, None, span),
         "range": span,
         "using": now.notable_tenants(8),
         "queues": now.queues(count=8),
-        "failing": admin.jobs("dead").page(count=5).items,
+        "failing": [job.masked(names) for job in admin.jobs("dead").page(count=5)],
         "policy": admin.policy_stats(),
     }
 
@@ -66,7 +81,8 @@ def tenants(admin: Admin, query: Query) -> Context:
 
 def tenant(admin: Admin, query: Query) -> Context:
     [info] = admin.overview().tenants_named([admin.tenant(query.get("id", "")).id])
-    return {"tenant": info, "places": PLACES}
+    is_idle = not (info.waiting or info.held or info.running or info.share)
+    return {"tenant": info, "doubt": doubt_about(admin, info.id or "") if is_idle else ""}
 
 
 def jobs(admin: Admin, query: Query) -> Context:
@@ -112,13 +128,15 @@ def job(admin: Admin, query: Query) -> Context:
 def confirm(admin: Admin, query: Query) -> Context:
     selection = selection_in(admin, query)
     checks.one_of(*ACTIONS_FOR[selection.place])("The action", query.get("action"))
-    found = selection.page(count=1000, within=SEARCH_FOR)
+    once = query.get("once") or new_id()
+    outcome = admin.outcome_of(action_id(once))
     return {
         "place": selection.place,
         "filters": filters_in(query),
         "action": query["action"],
-        "found": found,
-        "asked_at": time.time(),
+        "once": once,
+        "done": None if outcome is None else already_done(outcome).removeprefix("!"),
+        "count": Count.of(selection) if outcome is None else None,
     }
 
 

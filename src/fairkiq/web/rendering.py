@@ -13,7 +13,7 @@ from markupsafe import Markup
 from fairkiq.core import formats
 from fairkiq.core.text import printable
 from fairkiq.core.version import __version__
-from fairkiq.web import charts
+from fairkiq.web import charts, confirming
 from fairkiq.web.http import Request, Response
 
 if TYPE_CHECKING:
@@ -51,10 +51,12 @@ _templates.filters |= {
     "relative": formats.relative,
     "percent": formats.percent,
     "limit": formats.limit,
+    "tenant": formats.tenant,
     "pretty": _pretty,
+    "pick": confirming.pick,
     "sparkline": charts.sparkline,
 }
-_templates.globals |= {"version": __version__}
+_templates.globals |= {"version": __version__, "new_id": confirming.new_id}
 
 
 @cache

@@ -19,7 +19,7 @@ def success(run: Run) -> Outcome:
     try:
         result = run.spec.signature.result.dump(run.result, run.job.app.wire.max_size)
         report = Report(run.envelope.name, result)  # a name that the caller's code has too
-    except Exception as error:  # its work is done, so this is no reason to do it again
+    except BaseException as error:  # its work is done, so this is no reason to do it again
         log.exception("Job %s is done, but its result is lost.", run.job.jid)
         report = Report(error_class=ArgumentError.__name__, error_message=message_of(error))
     return Outcome(run.claim, report=encode(report))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AsyncContextDecorator, ContextDecorator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,9 @@ from fairkiq.worker.timeouts import Timeouts
 
 if TYPE_CHECKING:
     from fairkiq.app import App
+
+
+_MANAGERS = (ContextDecorator, AsyncContextDecorator)  # as @contextmanager makes
 
 
 class Executor:
@@ -91,7 +95,9 @@ class Executor:
                 else:
                     try:
                         if not self._layers or run.enter(self._layers, job):
-                            run.result = await function(*job.args, **job.kwargs)
+                            run.result = result = await function(*job.args, **job.kwargs)
+                            if result is not None:
+                                _check_done(job, result)
                     except BaseException as error:
                         run.fail(error)
                     if self._layers:
@@ -136,7 +142,7 @@ class Executor:
     def _call_in_scopes(self, run: Run, function: Callable[..., Any]) -> None:
         try:
             call_within(self._app.hooks.around_def_jobs, self._call, run, function)
-        except Exception as error:
+        except BaseException as error:
             run.fail(error)
 
     def _call(self, run: Run, function: Callable[..., Any]) -> None:
@@ -144,13 +150,24 @@ class Executor:
         try:
             if not self._layers or run.enter(self._layers, job):
                 run.result = result = function(*job.args, **job.kwargs)
-                if result is not None and inspect.iscoroutine(result):
-                    result.close()
-                    raise ConfigError(
-                        f"{job.name} returned a coroutine, so its work was not done. If a "
-                        "decorator wraps it, that decorator's wrapper must be `async def`."
-                    )
+                if result is not None:
+                    _check_done(job, result)
         except BaseException as error:
             run.fail(error)
         if self._layers:
             run.leave()
+
+
+def _check_done(job: Job, result: object) -> None:
+    """A decorator can hide that calling a function does not run its body."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise ConfigError(
+            f"{job.name} returned a coroutine, so its work was not done. If a decorator wraps it, "
+            "that decorator's wrapper must be `async def`, and await it."
+        )
+    lazy = getattr(result, "gen", None) if isinstance(result, _MANAGERS) else result
+    if inspect.isgenerator(lazy) or inspect.isasyncgen(lazy):
+        raise ConfigError(
+            f"{job.name} returned a generator, so its work was not done. Remove the yield."
+        )

@@ -10,6 +10,7 @@ from fairkiq.core.hooks import Event, Hook
 from fairkiq.core.logger import log
 from fairkiq.core.outcome import Outcome
 from fairkiq.core.retry import judge
+from fairkiq.core.text import message_of
 from fairkiq.worker import executor
 from fairkiq.worker.run import Run
 from fairkiq.worker.threads import InThread
@@ -58,10 +59,11 @@ async def call_hook(event: Event, hook: Hook, in_thread: InThread | None, *args:
 def _log(run: Run, error: BaseException, outcome: Outcome) -> None:
     attempt, trace = run.job.attempt, (type(error), error, _from_the_job(error.__traceback__))
     if isinstance(error, Discard):
-        log.info("Discarded. %s", error)
+        log.info("Discarded. %s", message_of(error))
     elif outcome.move != "retry":
         fate = "is in the dead set" if outcome.move == "dead" else "is dropped"
-        log.error("Attempt %d failed, and the job %s.", attempt, fate, exc_info=trace)
+        extra = {"has_error_hooks": True}
+        log.error("Attempt %d failed, and the job %s.", attempt, fate, exc_info=trace, extra=extra)
     elif isinstance(error, Retry):
         log.info("Attempt %d asked for a retry in %g s.", attempt, outcome.delay)
     else:

@@ -73,7 +73,7 @@ class Gate:
             answers = [await asking[0]] if len(asking) == 1 else await asyncio.gather(*asking)
             log_first_error(key, answers)
             for run, answer in zip(runs, answers, strict=True):
-                if answer.error:
+                if answer.error is not None:
                     self._hold(run, version, ASK_AGAIN_AFTER_ERROR)
                 elif answer.allowed:
                     if answer.general:

@@ -18,10 +18,11 @@ PAGE = FOR_ONE_TENANT  # no more at once, so that the tenant's new jobs get thei
 REVIEWS_AT_ONCE = 100
 
 
-def log_first_error(key: Group, answers: Iterable[Answer]) -> BaseException | None:
-    if error := next(filter(None, (answer.error for answer in answers)), None):
-        log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=error)
-    return error
+def log_first_error(key: Group, answers: Iterable[Answer]) -> bool:
+    errors = [answer.error for answer in answers if answer.error is not None]
+    if errors:
+        log.error("The tenant policy failed for %r. Its jobs wait.", key[0], exc_info=errors[0])
+    return bool(errors)
 
 
 @asynccontextmanager
@@ -128,7 +129,7 @@ class Reviewer:
             allowed += [
                 number
                 for (number, _), answer in zip(page, answers, strict=True)
-                if not answer.error and (answer.allowed or dropping)
+                if answer.error is None and (answer.allowed or dropping)
             ]
             after = page[-1][0]
         return allowed

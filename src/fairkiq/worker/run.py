@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any, Protocol
 
+import msgspec
+
 from fairkiq.client.batch import entered
 from fairkiq.core.errors import ConfigError, Interrupted, JobTimeout
 from fairkiq.core.job import Job
@@ -112,7 +114,7 @@ class Run(Passage):
         if self.envelope.ours.crashes and cursor != self.cursor:
             ours |= {"crashes": 0, "crashes_alone": 0}  # it gets further, so it is no suspect
             self.is_cleared = True
-        self.saved = _CURSOR.to_json_value(cursor)
+        self.saved = msgspec.json.decode(ours["cursor"])
         payload = Fields(self.claim.payload).rewritten({}, ours)
         saving = self.host.save(Outcome(self.claim, "checkpoint", payload))
         self.claim.payload = payload

@@ -105,7 +105,7 @@ CHECKS: dict[str, checks.Check] = {
     "skip_queues": checks.each(checks.queue),
     "strict": checks.flag,
     "timeout": checks.seconds,
-    "tag": checks.text,
+    "tag": checks.name,
     "lease": _lease,
     "allow_eviction": checks.flag,
     "dead_max_jobs": checks.count,

@@ -216,7 +216,9 @@ class Slots:
         try:
             can_die = not self._is_cancelled(run)
             outcome = await follow_up(self._app, self._call_hook, run, error, can_die)
-        except Exception:
+        except BaseException:
+            if self._abandoned:
+                raise
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)
         if self._tasks.pop(run.claim.token, None):

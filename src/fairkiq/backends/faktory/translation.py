@@ -100,7 +100,7 @@ def to_faktory(parcel: Parcel, tenant_key: str) -> FaktoryJob:
     job = FaktoryJob(parcel.jid, parcel.name, _shown(rider, "args", parcel), lane.queue)
     job.reserve_for = parcel.options.reserve_for
 
-    retry = msgspec.json.decode(rider["retry"])
+    retry = msgspec.json.decode(rider.setdefault("retry", Raw(b"true")))
     # A crash counts as a failure there, so DROP would lose a job that we promise to keep.
     never = DROP if retry is False and parcel.remote else BURY
     job.retry = DEFAULT_RETRIES if retry is True else min(retry, MAX_RETRIES) or never

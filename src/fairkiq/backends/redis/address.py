@@ -6,10 +6,11 @@ import redis
 import redis.asyncio
 
 from fairkiq.backends.locate import redacted, split_embedded
-from fairkiq.backends.redis.embedded import EmbeddedServer
 from fairkiq.backends.redis.failover import PrimaryFinder
 from fairkiq.backends.redis.keys import Keys
+from fairkiq.backends.redis.replicas import Replicas
 from fairkiq.backends.redis.url import Node, read_url
+from fairkiq.core.platform import require_unix
 
 
 class Address:
@@ -17,6 +18,9 @@ class Address:
         self._embedded = None
         self.url, self.name = url, redacted(url)
         if url.startswith("embedded://"):
+            require_unix("The embedded store")
+            from fairkiq.backends.redis.embedded import EmbeddedServer
+
             folder, query = split_embedded(url)
             self._embedded = EmbeddedServer(folder)
             self.name = f"embedded://{self._embedded.folder}"
@@ -25,10 +29,11 @@ class Address:
         self._options = parsed.options
         self.timeout = parsed.timeout
         self.failover_timeout = parsed.failover_timeout
-        self.replicas = parsed.replicas
+        self.max_connections = parsed.max_connections
         self.is_cluster = parsed.kind == "cluster"
         self.keys = Keys.under(parsed.namespace, one_slot=self.is_cluster)
         self.finder = PrimaryFinder(parsed, self.keys.slot, self.name) if parsed.kind else None
+        self.replicas = Replicas(parsed.replicas, self.finder, parsed.timeout, self.name)
         self.must_be_found = bool(self._embedded or self.finder)
 
     def find(self) -> Node | None:

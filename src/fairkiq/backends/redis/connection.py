@@ -1,11 +1,9 @@
 """Two thin ways to run a command, which raise fairkiq's errors and never resend on their own."""
 
 import asyncio
-import math
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -63,9 +61,13 @@ class Link:
                 reply = self._round_trip(command)
             except exceptions.NoScriptError:
                 reply = self._round_trip(command.with_source())
-            if replicated and address.replicas:
-                with _confirming(address) as (wait, check):
-                    check(self._round_trip(wait))
+            if replicated and (wait := address.replicas.wait(self._node)):
+                try:
+                    count = self._round_trip(wait.command)
+                except exceptions.ResponseError as error:
+                    count = error
+                if not address.replicas.have_confirmed(wait, count, self._node):
+                    address.replicas.resolve_doubt(wait, count, self._node)
             return reply
         except BaseException as error:
             self.close()  # a reply may still be on its way, and a demoted server stays demoted
@@ -111,10 +113,15 @@ class AsyncLink:
                     reply = await self._round_trip(command)
                 except exceptions.NoScriptError:
                     reply = await self._round_trip(command.with_source())
-                if replicated and address.replicas:
-                    with _confirming(address) as (wait, check):
-                        check(await self._round_trip(wait))
-                return reply
+                if not (replicated and (wait := address.replicas.wait(self._node))):
+                    return reply
+                try:
+                    count = await self._round_trip(wait.command)
+                except exceptions.ResponseError as error:
+                    count = error
+            if not address.replicas.have_confirmed(wait, count, self._node):
+                await asyncio.to_thread(address.replicas.resolve_doubt, wait, count, self._node)
+            return reply
         except BaseException as error:
             await self.close()
             if isinstance(error, _FAILURES):
@@ -131,21 +138,6 @@ class AsyncLink:
             with suppress(TimeoutError):  # TLS says goodbye, which a dead peer never answers
                 async with asyncio.timeout(GOODBYE):
                     await connection.disconnect()
-
-
-@contextmanager
-def _confirming(address: Address) -> Iterator[tuple[Command, Callable[[int], None]]]:
-    """The write is made, so whatever goes wrong here leaves it in doubt."""
-    doubt = f"Redis at {address.name} did not confirm the write"
-
-    def check(count: int) -> None:
-        if count < address.replicas:
-            raise ReplyLost(f"{doubt}: {count} of {address.replicas} replicas have it.")
-
-    try:
-        yield Command("WAIT", address.replicas, math.ceil(address.timeout * 500)), check
-    except exceptions.ResponseError as error:
-        raise ReplyLost(f"{doubt}: {str(error).rstrip('.')}.") from None
 
 
 def _translate(error: BaseException, address: Address, sent: bool) -> FairkiqError:
@@ -175,4 +167,5 @@ def _translate(error: BaseException, address: Address, sent: bool) -> FairkiqErr
 def wrong_scheme(name: str, kind: str) -> ConfigError:
     scheme, _, rest = name.partition("://")
     right = f"{scheme}+{kind}://{rest.partition('/')[0]}{'/<service>' * (kind == 'sentinel')}"
-    return ConfigError(f"Redis at {name} is a Redis {kind.title()}. Use the URL {right}.")
+    proxy = " Behind a proxy that shards, add ?namespace={fairkiq} instead." * (kind == "cluster")
+    return ConfigError(f"Redis at {name} is a Redis {kind.title()}. Use the URL {right}.{proxy}")

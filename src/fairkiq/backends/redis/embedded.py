@@ -25,6 +25,7 @@ from typing import BinaryIO
 from urllib.parse import quote
 
 from fairkiq.core.errors import ConfigError, StoreUnavailable
+from fairkiq.core.forks import PerProcess
 
 DEV_FOLDER = ".fairkiq"
 START_TIMEOUT = 60.0
@@ -54,12 +55,12 @@ class EmbeddedServer:
         self._socket = _socket_path(self.folder)
         self.socket_url = f"unix://{quote(str(self._socket))}"
         self._membership: BinaryIO | None = None
-        self._lock = threading.Lock()
+        self._lock = PerProcess(lambda: threading.Lock())
 
     def join(self) -> None:
         """Keep the server up for this process, starting it if need be."""
         try:
-            with self._lock:
+            with self._lock.get():
                 _make_folder(self.folder)
                 _check_private(self._socket.parent, self.folder)
                 self._membership = self._membership or _share(self.folder / "users.lock")

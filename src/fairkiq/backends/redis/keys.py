@@ -58,8 +58,6 @@ class Keys:
     cron: str = "fairkiq:cron:"
     ticks: str = "fairkiq:ticks:"
     declared: str = "fairkiq:declared:"
-    watched: str = "fairkiq:watched:"
-    attended: str = "fairkiq:attended:"
     firing: str = "fairkiq:firing:"
     fired: str = "fairkiq:fired:"
 
@@ -75,21 +73,27 @@ class Keys:
     leases: str = "fairkiq:leases"
     worker: str = "fairkiq:worker:"
     claims: str = "fairkiq:claims:"
-    calm: str = "fairkiq:calm"
+    steady: str = "fairkiq:steady"
+    done: str = "fairkiq:done:"
     sent: str = "fairkiq:sent:"
     survey: str = "fairkiq:survey"
     format: str = "fairkiq:format"
 
-    slot: str = ""
-    """On a cluster, what scripts declare. It never exists, so Redis refuses them whole for as long
-    as the slot is on the move between two nodes."""
+    slot: str = "fairkiq:slot"
+    """What every script declares, for a cluster or a proxy to route by. It never exists, so Redis
+    refuses a script whole for as long as the slot is on the move between two nodes."""
 
     @classmethod
     def under(cls, namespace: str | None, one_slot: bool) -> Keys:
         """A hash tag comes first, where no tenant's or queue's name can change it."""
-        prefix = f"{{{namespace or 'fairkiq'}}}:" if one_slot else f"{namespace}:" * bool(namespace)
-        names = {field.name: f"{prefix}{field.default}" for field in fields(cls)}
-        return cls(**names | {"slot": f"{prefix}fairkiq:slot" * one_slot})
+        if one_slot:
+            namespace = f"{{{(namespace or 'fairkiq').strip('{}')}}}"
+        prefix = f"{namespace}:" if namespace else ""
+        return cls(**{field.name: f"{prefix}{field.default}" for field in fields(cls)})
+
+    @property
+    def are_in_one_slot(self) -> bool:
+        return self.slot.startswith("{")
 
 
 def lane_id(lane: Lane) -> str:

@@ -13,7 +13,7 @@ from fairkiq.core.errors import StoreError
 
 class Pool(LinkPool[Link]):
     def __init__(self, address: Address) -> None:
-        super().__init__(lambda: Link(address))
+        super().__init__(lambda: Link(address), address.max_connections)
         self._failover_timeout = address.failover_timeout
 
     def run(self, command: Command, replicated: bool = False, patient: bool = True) -> Any:

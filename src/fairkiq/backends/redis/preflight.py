@@ -21,7 +21,7 @@ async def check_server(link: AsyncLink, address: Address, terms: Terms) -> None:
     if int((version := info.get("redis_version", "7")).partition(".")[0]) < 7:
         raise ConfigError(f"Redis at {name} is version {version}. fairkiq needs 7.0 or later.")
     mode = info.get("redis_mode") or info.get("server_mode")
-    if mode == "sentinel" or (mode == "cluster" and not address.is_cluster):
+    if mode == "sentinel" or (mode == "cluster" and not address.keys.are_in_one_slot):
         raise wrong_scheme(name, mode)
     policy = info.get("maxmemory_policy", "")
     if policy.startswith("allkeys") and not terms.allow_eviction:

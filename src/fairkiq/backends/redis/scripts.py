@@ -21,7 +21,7 @@ class Script:
         source = _expand(name, set())
         self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-        self._head = (b"EVALSHA", self.sha.encode(), *((b"1", keys.slot) if keys.slot else (b"0",)))
+        self._head = (b"EVALSHA", self.sha.encode(), b"1", keys.slot.encode())
 
     def __call__(self, *args: Argument) -> Command:
         return Command(*self._head, *args, script=self)
@@ -73,6 +73,7 @@ class Scripts:
         self.history = Script("history", keys)
         self.history_read = Script("history_read", keys)
         self.cancel = Script("cancel", keys)
+        self.once = Script("once", keys)
         self.note = Script("note", keys)
         self.watch = Script("watch", keys)
         self.batch_open = Script("batch_open", keys)

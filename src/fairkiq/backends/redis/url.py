@@ -8,11 +8,17 @@ import redis
 from msgspec import Struct
 
 from fairkiq.backends.locate import checked_namespace, redacted
+from fairkiq.backends.pool import MAX_CONNECTIONS
 from fairkiq.core.errors import ConfigError
 
 TIMEOUT = 5.0
 FAILOVER_TIMEOUT = 10.0
 Node = tuple[str, int]
+# A REDIS_URL is often shared. These tune another client's pool, or its retries, which here would
+# resend a push that had already landed. None of them bears on security.
+_FOR_OTHER_CLIENTS = {"timeout", "retry_on_timeout", "retry_on_error", "visibility_timeout"}
+_FOR_OTHER_CLIENTS |= {"family", "pool_size", "pool_timeout", "max_retries", "min_idle_conns"}
+_FOR_OTHER_CLIENTS |= {"dial_timeout", "read_timeout", "write_timeout", "connect_timeout"}
 _PORTS = {"sentinel": 26379, "cluster": 6379}
 _NODE = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 
@@ -27,9 +33,10 @@ class RedisUrl(Struct, frozen=True):
     """For redis-py."""
     sentinel_login: dict[str, str | None]
     namespace: str | None
-    replicas: int
+    replicas: int | None
     timeout: float
     failover_timeout: float
+    max_connections: int
 
 
 def read_url(url: str) -> RedisUrl:
@@ -85,13 +92,16 @@ def _read(url: str) -> RedisUrl:
     login_keys = ("username", "password") if kind == "sentinel" else ()
     sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in login_keys}
     namespace = options.pop("namespace", None)
-    replicas = int(options.pop("replicas", 0))
+    replicas = int(options.pop("replicas")) if "replicas" in options else None
+    if (max_connections := int(options.pop("max_connections", MAX_CONNECTIONS))) < 1:
+        raise _Wrong("max_connections must be 1 or more")
     timeout = float(options.pop("socket_timeout", TIMEOUT))
     failover_timeout = float(options.pop("failover_timeout", FAILOVER_TIMEOUT if kind else 0))
-    if not (0 <= replicas < 1000 and 0 < timeout < 1e6 and 0 <= failover_timeout < 1e6):
+    if not (0 <= (replicas or 0) < 1000 and 0 < timeout < 1e6 and 0 <= failover_timeout < 1e6):
         raise _Wrong("replicas or a timeout is out of range")
-    # The library's own retries would resend a push that had already landed.
-    options.pop("retry_on_timeout", None)
+    options = {name: value for name, value in options.items() if name not in _FOR_OTHER_CLIENTS}
+    if isinstance(level := options.get("ssl_cert_reqs"), str):  # Celery writes CERT_REQUIRED
+        options["ssl_cert_reqs"] = level.lower().removeprefix("ssl.").removeprefix("cert_")
     options |= {"protocol": 2, "decode_responses": False}
     return RedisUrl(
         kind,
@@ -103,6 +113,7 @@ def _read(url: str) -> RedisUrl:
         replicas,
         timeout,
         failover_timeout,
+        max_connections,
     )
 
 

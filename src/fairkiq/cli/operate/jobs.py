@@ -1,5 +1,6 @@
 """Finding, changing, exporting, importing and enqueueing jobs."""
 
+import copy
 import functools
 import json
 import shutil
@@ -34,11 +35,12 @@ def selecting(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("-j", "--job", help="The job's name.")
     @click.option("-q", "--queue")
     @click.option("-e", "--error", help="A part of the error's class or message.")
+    @click.option("--error-class", help="The error's class, exactly.")
     @click.option("--jid")
     @with_store
     @functools.wraps(command)
     def run(app: App, out: Output, place: Place, **options: Any) -> None:
-        filters = {name: options.pop(name) for name in ("tenant", "job", "queue", "error", "jid")}
+        filters = {name: options.pop(name) for name in Filters.__struct_fields__}
         command(app, out, app.admin.jobs(place, **filters), **options)
 
     return run
@@ -89,7 +91,7 @@ def show(app: App, out: Output, jid: str, reveal: bool) -> None:
         )
     ) is None:
         raise click.ClickException(f"There is no job {jid!r}. It may have ended.")
-    fields = _plain(job if reveal else job.masked(app.admin.job_names()))
+    fields = _plain(job := job if reveal else job.masked(app.admin.job_names()))
     rows: dict[str, Any] = {
         name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
         for name, value in fields.items()
@@ -97,6 +99,7 @@ def show(app: App, out: Output, jid: str, reveal: bool) -> None:
     }
     rows["failed attempts"] = rows.pop("attempt") - 1
     if progress := app.admin.ref(jid).status().progress:
+        progress = copy.replace(progress, message=progress.message and job.shown(progress.message))
         rows["progress"] = progress.in_words()
     out.facts(fields | {"backtrace": job.backtrace(), "progress": progress}, rows)
     for line in () if out.as_json else job.backtrace():
@@ -119,7 +122,7 @@ def _plain(job: JobInfo) -> dict[str, Any]:
     return {
         name: value
         for name, value in structs.asdict(job).items()
-        if name not in ("payload", "cursor")
+        if name not in ("payload", "cursor", "masker")
     }
 
 
@@ -263,7 +266,8 @@ def enqueue(
             )
             raise ArgumentError(f"The job {job!r} is not known here.{hint}")
         texts = dict(keyword.split("=", 1) for keyword in keywords)
-        signature = spec.signature if spec else Signature(job, lambda *args, **kwargs: None)
+        anything = Signature(job, lambda *args, **kwargs: None, app.types)
+        signature = spec.signature if spec else anything
         values, named = signature.parse(args, texts)
         ref = enqueuer.using(**using).enqueue(*values, **named)
     message = ref.jid if ref.enqueued else f"Not enqueued: {ref.reason} ({ref.jid})."

@@ -16,7 +16,7 @@ from asgiref.sync import sync_to_async
 from django.core.checks import Error
 from django.tasks import TaskContext, TaskResult, TaskResultStatus
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.base import TaskError
+from django.tasks.base import Task, TaskError
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued, task_finished, task_started
 from django.utils import timezone
@@ -26,10 +26,11 @@ from msgspec import Struct
 from fairkiq.contrib.django.conf import configured_app
 from fairkiq.core import checks
 from fairkiq.core.context import current_job
-from fairkiq.core.errors import ConfigError, Denied, Interrupted
+from fairkiq.core.errors import ConfigError, Denied, Discard, Interrupted
+from fairkiq.core.job import Job
 from fairkiq.core.options import job_options
 from fairkiq.core.registry import QueueSpec, snake_case
-from fairkiq.core.status import Record
+from fairkiq.core.status import Record, State
 from fairkiq.core.text import encodable
 
 # Django's tasks are not retried. One that fails waits in the dead set.
@@ -44,6 +45,10 @@ _tasks: dict[str, tuple[Any, Any, Any]] = {}
 """By module path: the task as it was defined, its job and its options.
 
 Backends are made for each thread."""
+
+
+_own_options: dict[Any, dict[str, Any]] = {}
+"""By function, from `@task(...)` until its job is declared."""
 
 
 class Request(Struct):
@@ -73,6 +78,12 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
+    def task_class(self, **given: Any) -> Any:
+        """`@task` calls it with all of its arguments. Those that are not Django's are ours."""
+        ours = {name: given.pop(name) for name in given.keys() - Task.__dataclass_fields__.keys()}
+        _own_options[given["func"]] = ours
+        return Task(**given)
+
     def validate_task(self, task: Any) -> None:
         """Django calls it as a task is defined, which is when a worker learns of it."""
         super().validate_task(task)
@@ -84,26 +95,28 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         if getattr(defined, "backend", self.alias) != self.alias:
             self._refuse_move(task)
         app = configured_app()
-        declare = app.job(
-            **self._job_options(), name=task.module_path, queue=self._queue(task.queue_name)
-        )
+        options = self._job_options(_own_options.pop(task.func, {}))
+        declare = app.job(**options, name=task.module_path, queue=self._queue(task.queue_name))
+        if _announce_death not in app.hooks["death"]:
+            app.hooks.add("death", _announce_death)
         _tasks[task.module_path] = (task, declare(self._job_of(task)), self.options)
         for name in self.queues:
             app.registry.queues.setdefault(self._queue(name), QueueSpec())
 
     def check(self, **details: Any) -> list[Any]:
         try:
-            job_options({}, self._job_options())
+            job_options({}, self._job_options({}))
         except ConfigError as error:
             return [Error(str(error), id="fairkiq.E001")]
         return []
 
-    def _job_options(self) -> dict[str, Any]:
-        if taken := sorted(self.options.keys() & {"name", "queue"}):
+    def _job_options(self, own: dict[str, Any]) -> dict[str, Any]:
+        options = {**DEFAULTS, **self.options, **own}
+        if taken := sorted(options.keys() & {"name", "queue"}):
             raise ConfigError(
-                f"A task has its own {taken[0]}. Take it out of the backend's OPTIONS."
+                f"A task has its own {taken[0]}. Take it out of @task and the backend's OPTIONS."
             )
-        return {**DEFAULTS, **self.options}
+        return options
 
     def _refuse_move(self, task: Any) -> NoReturn:
         raise InvalidTask(
@@ -148,12 +161,12 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     def _job_of(self, task: Any) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
-            with self._attempt(task, args, kwargs) as (context, returned):
+            with self._attempt(task) as (context, returned):
                 returned.append(normalize_json(task.func(*context, *args, **kwargs)))
             return returned[0]
 
         async def arun(*args: Any, **kwargs: Any) -> Any:
-            attempt = self._attempt(task, args, kwargs)  # its signals' receivers may use the ORM
+            attempt = self._attempt(task)  # its signals' receivers may use the ORM
             context, returned = await sync_to_async(attempt.__enter__)()
             try:
                 returned.append(normalize_json(await task.func(*context, *args, **kwargs)))
@@ -170,29 +183,15 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return job
 
     @contextmanager
-    def _attempt(self, task: Any, args: Any, kwargs: Any) -> Iterator[tuple[list[Any], list[Any]]]:
+    def _attempt(self, task: Any) -> Iterator[tuple[list[Any], list[Any]]]:
         """Gives the context argument, if the task takes one, and a list for its return value."""
-        job, records, now = current_job(), configured_app().store.backend().records, timezone.now()
+        job, now, returned = current_job(), timezone.now(), list[Any]()
         assert job
-        record = records.read(job.jid)
-        request = Request(
-            task.module_path, list(args), kwargs, task.priority, task.queue_name, None, now
-        )
-        if note := record.notes.get("request"):  # a quick worker can be ahead of it
-            request = msgspec.json.decode(note, type=Request)
-        attempts, returned = _attempts_in(record), list[Any]()
+        request, attempts = _history_of(task, job)
         attempts.worker_ids.append(f"{socket.gethostname()}:{os.getpid()}")
         attempts.started_at, attempts.last_attempted_at = attempts.started_at or now, now
-
-        def tell(signal: Any, state: Any) -> Any:
-            records.note(job.jid, "attempts", msgspec.json.encode(attempts))
-            result = self._result(job.jid, Record(state), request, attempts)
-            object.__setattr__(result, "_return_value", returned[0] if returned else None)
-            signal.send(type(self), task_result=result)
-            return result
-
         attempts.finished_at = None
-        started = tell(task_started, "running")
+        started = self.announce(task_started, job, "running", request, attempts)
         try:
             yield [TaskContext(task_result=started)] * task.takes_context, returned
         except Interrupted:
@@ -201,10 +200,28 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             kind, text = type(error), encodable("".join(traceback.format_exception(error)))
             attempts.errors.append((f"{kind.__module__}.{kind.__qualname__}", text))
             attempts.finished_at = timezone.now()
-            tell(task_finished, "failed")
+            # Any other error may be retried, so the task has not finished until it has died.
+            signal = task_finished if isinstance(error, Discard) else None
+            self.announce(signal, job, "failed", request, attempts)
             raise
         attempts.finished_at = timezone.now()
-        tell(task_finished, "done")
+        self.announce(task_finished, job, "done", request, attempts, returned[0])
+
+    def announce(
+        self,
+        signal: Any,
+        job: Job,
+        state: State,
+        request: Request,
+        attempts: Attempts,
+        value: Any = None,
+    ) -> Any:
+        job.app.store.backend().records.note(job.jid, "attempts", msgspec.json.encode(attempts))
+        result = self._result(job.jid, Record(state), request, attempts)
+        object.__setattr__(result, "_return_value", value)
+        if signal:
+            signal.send(type(self), task_result=result)
+        return result
 
     def _result(self, jid: str, record: Record, request: Request, attempts: Attempts) -> Any:
         choices = {name: getattr(request, name) for name in ("priority", "queue_name", "run_after")}
@@ -233,6 +250,26 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
     def _queue(self, name: str) -> str:
         app_name = configured_app().name
         return f"{snake_case(app_name)}-{name}" if app_name else name
+
+
+def _history_of(task: Any, job: Job) -> tuple[Request, Attempts]:
+    record = job.app.store.backend().records.read(job.jid)
+    if note := record.notes.get("request"):  # a quick worker can be ahead of it
+        return msgspec.json.decode(note, type=Request), _attempts_in(record)
+    where = (task.priority, task.queue_name, None, timezone.now())
+    return Request(task.module_path, job.args, job.kwargs, *where), _attempts_in(record)
+
+
+def _announce_death(job: Job, error: BaseException) -> None:
+    if job.name in _tasks:
+        request, attempts = _history_of(task := _tasks[job.name][0], job)
+        attempts.finished_at = attempts.finished_at or timezone.now()
+        trace = error.__traceback__
+        try:
+            raise error  # Django's own receiver logs the exception that is being handled
+        except BaseException:
+            error.__traceback__ = trace
+            task.get_backend().announce(task_finished, job, "failed", request, attempts)
 
 
 def _attempts_in(record: Record) -> Attempts:

@@ -69,13 +69,32 @@ addEventListener("DOMContentLoaded", () => {
     for (const box of document.querySelectorAll("[name=pick]")) box.checked = tickAll.checked;
   });
 
+  // So that Back leads to this question, and not to a new one about other jobs.
+  const question = document.getElementById("question");
+  if (question) {
+    const address = new URL(location);
+    address.searchParams.set("once", question.value);
+    history.replaceState(null, "", address);
+  }
+
   // The server searches for a moment at a time.
   const goOn = document.getElementById("go-on");
   if (goOn) location.replace(goOn.href);
 });
 
+// As in "3 jobs of acme (2), globex (1)".
+function describe(ticked) {
+  const owners = [...Map.groupBy(ticked, (box) => box.dataset.owner)];
+  const whose = owners.map(([name, own]) => (owners.length > 1 ? `${name} (${own.length})` : name));
+  return `${ticked.length} job${ticked.length > 1 ? "s" : ""} of ${whose.join(", ")}`;
+}
+
 addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm;
+  let question = event.submitter?.dataset.confirm;
+  if (question && event.target.id === "ticked") {
+    const ticked = document.querySelectorAll("[name=pick]:checked");
+    question = ticked.length && question.replace("{ticked}", () => describe(ticked));
+  }
   if (question && !confirm(question)) event.preventDefault();
 });
 

@@ -14,6 +14,30 @@ from fairkiq.core.errors import StoreError, StoreUnavailable
 from fairkiq.core.text import escape, unescape
 
 
+class Actions:
+    """Operators' actions, so that none is done twice; see lua/once.lua."""
+
+    def __init__(self, pool: Pool, scripts: Scripts) -> None:
+        self._run = pool.run
+        self._scripts = scripts
+
+    def begin(self, id: str) -> str | None:
+        return _text(self._run(self._scripts.once(id)))
+
+    def end(self, id: str, outcome: str) -> None:
+        self._run(self._scripts.once(id, outcome))
+
+    def outcome(self, id: str) -> str | None:
+        return _text(self._run(Command("GET", self._scripts.keys.done + id)))
+
+    def forget(self, id: str) -> None:
+        self._run(Command("DEL", self._scripts.keys.done + id))
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode()
+
+
 class Inspection:
     def __init__(self, pool: Pool, scripts: Scripts) -> None:
         self._run = pool.run
@@ -22,6 +46,7 @@ class Inspection:
         self.now = pool.now
         self.shelves = Shelves(pool, scripts)
         self.fleet = Fleet(pool, scripts)
+        self.actions = Actions(pool, scripts)
 
     def survey(self) -> Survey:
         return survey(self._run, self._scripts)

@@ -5,6 +5,7 @@
 -- Returns {signals sent to these processes, identities whose lease has expired}.
 --include settle
 --include counters
+--include steady
 
 local SIDEKIQ_TTL = 60
 local MAX_SHOWN_PAYLOAD = 100000
@@ -57,9 +58,7 @@ end
 load_ties()
 forget_idle_batches()
 
--- `calm` is the time since which beats have kept arriving. After a gap, an expired lease may mean
--- that Redis was away, so every worker gets one whole lease to report back.
-local calm = tonumber(redis.call('GET', KEY.calm)) or now()
-redis.call('SET', KEY.calm, calm, 'PX', math.ceil(request.lease * 500))
-if now() - calm < request.lease then return {signals, {}} end
+-- After a gap in all beats, an expired lease may mean that Redis was away, so every worker gets one
+-- whole lease to report back.
+if now() - steady_since('beats', request.lease / 2) < request.lease then return {signals, {}} end
 return {signals, redis.call('ZRANGE', KEY.leases, '-inf', now(), 'BYSCORE', 'LIMIT', 0, 100)}

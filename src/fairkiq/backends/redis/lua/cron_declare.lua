@@ -4,6 +4,7 @@
 -- Request: app, schedules [{name, first tick, former names}], starting, forget_after (seconds).
 -- Then their entries.
 --include schedules
+--include steady
 
 local LIVE = 25
 
@@ -31,9 +32,7 @@ end
 if redis.call('EXISTS', declared) == 0 then return 1 end
 
 -- Just after a time with no workers, those that have a schedule may be yet to start.
-local attended = KEY.attended .. request.app
-local since, long_ago = redis.call('GET', attended) or now(), now() - request.forget_after
-redis.call('SET', attended, since, 'EX', LIVE)
+local since, long_ago = steady_since('declared ' .. request.app, LIVE), now() - request.forget_after
 if tonumber(since) <= long_ago then
   for _, name in ipairs(redis.call('ZRANGE', declared, '-inf', long_ago, 'BYSCORE', 'LIMIT', 0, 200)) do
     remove_schedule(name)

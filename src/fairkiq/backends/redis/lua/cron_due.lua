@@ -6,11 +6,10 @@
 --   grace {name: seconds for which it leaves that one to others}.
 -- Returns {now, since when some worker has kept looking, the next tick, {{name, tick, entry}...}}.
 --include schedules
+--include steady
 
-local PAGE, LOOK_AT, TURN_MS, WATCH_MS = 50, 1000, 3000, 2000
-local watched = KEY.watched .. request.app
-local since = redis.call('GET', watched) or string.format('%.6f', now())
-redis.call('SET', watched, since, 'PX', WATCH_MS)
+local PAGE, LOOK_AT, TURN_MS, WATCH_GAP = 50, 1000, 3000, 2
+local since = steady_since('watched ' .. request.app, WATCH_GAP)
 
 local mine, due, skip = {}, {}, 0
 repeat -- past those that nobody declares any more, which stay overdue until they are forgotten

@@ -9,5 +9,6 @@ local request = cjson.decode(ARGV[1])
 local moved = move_jobs(request, true)
 if redis.call('EXISTS', KEY.claims .. request.worker) == 0 then
   redis.call('ZREM', KEY.leases, request.worker)
+  if redis.call('EXISTS', KEY.leases) == 0 then redis.call('DEL', KEY.steady) end
 end
 return moved
