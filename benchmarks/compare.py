@@ -7,10 +7,12 @@ from dataclasses import replace
 from statistics import median
 
 from benchmarks.distance import at_a_distance
-from benchmarks.peers import bullmq, celery, dramatiq, fairkiq, huey, sidekiq, taskiq
+from benchmarks.peers import bullmq, celery, dramatiq, fairkiq, huey, realistic, sidekiq, taskiq
 from benchmarks.rig import START_UP, rig
 
 KINDS = ("def", "async def")
+WAYS = ("enqueue", "enqueue_many")
+LARGE = {"BENCH_BYTES": 1_000_000, "BENCH_JOBS": 400}
 SLOW = {"BENCH_WAIT": 0.01}
 
 
@@ -73,7 +75,46 @@ def producers(*contenders):
     return [replace(who, settings="") for who in (fairkiq("def", 10), *contenders) if who]
 
 
+def on_the_realistic_job(*ours):
+    return list(map(realistic, (*ours, huey(), dramatiq())))
+
+
+def enqueue_realistic(bench, who):
+    way = "bulk" if who.settings == "`enqueue_many`" else "single"
+    return [bench.fill(who, way, BENCH_JOBS=who.jobs if way == "bulk" else 20_000)]
+
+
 CASES = {
+    "realistic": (
+        "The realistic job: draining",
+        drain,
+        lambda: on_the_realistic_job(*(fairkiq(kind, n) for n in (50, 10) for kind in KINDS)),
+    ),
+    "realistic-enqueue": (
+        "The realistic job: enqueueing",
+        enqueue_realistic,
+        lambda: [
+            replace(who, settings=who.settings * (who.family == "fairkiq"))
+            for who in on_the_realistic_job(
+                *(replace(fairkiq("def", 10), settings=f"`{way}`") for way in WAYS)
+            )
+        ],
+    ),
+    "realistic-pickup": (
+        "The realistic job: from an enqueue to its start on an idle worker",
+        pick_up,
+        lambda: on_the_realistic_job(fairkiq("def", 10)),
+    ),
+    "large": (
+        "Jobs of 1 MB: draining",
+        lambda bench, who: drain(bench, who, **LARGE),
+        lambda: [fairkiq("def", 50), huey(), dramatiq()],
+    ),
+    "large-enqueue": (
+        "Jobs of 1 MB: enqueueing one at a time",
+        lambda bench, who: [bench.fill(who, "single", **LARGE)],
+        lambda: producers(huey(), dramatiq()),
+    ),
     "drain": ("No-op jobs", drain, noop_contenders),
     "ruby": ("No-op jobs that Ruby has pushed", drain_rubys, ruby_contenders),
     "slow": (
@@ -115,7 +156,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
-    parser.add_argument("--chart", metavar="FILE", help="draw the no-op drain")
+    parser.add_argument("--chart", metavar="FILE", help="draw the realistic drain")
     options = parser.parse_args()
 
     with rig() as bench:
@@ -127,8 +168,8 @@ def main():
             for who in chosen * options.rounds:
                 figures[who].append(measure(bench, who))
             print(f"\n{title}\n")
-            (print_lags if case == "pickup" else print_rates)(figures)
-            if case == "drain" and options.chart:
+            (print_lags if measure is pick_up else print_rates)(figures)
+            if case == "realistic" and options.chart:
                 from benchmarks.chart import draw_rates
 
                 draw_rates(

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -65,6 +65,15 @@ def python_peer(name, requirements, settings, work, **more):
     python, version = _installed(name, requirements)
     fill, work = [python, f"on_{name}.py", "single"], [python, "-m", *work.split()]
     return Contender("Python", f"{name} {version}", settings, fill, work, **more)
+
+
+def realistic(who):
+    """The same contender at the same settings, on the realistic job."""
+    module = who.fill[1].removesuffix(".py")
+    fill, work = (
+        [w.replace(module, f"{module}_realistic") for w in c] for c in (who.fill, who.work)
+    )
+    return replace(who, fill=fill, work=work, jobs=min(who.jobs, 150_000))
 
 
 def _threads(count):
