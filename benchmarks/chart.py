@@ -42,7 +42,7 @@ def draw_rates(path, rates):
         [name.replace("`", "") for name in names], sorted(rates.values()), color=colours
     )
     axes.bar_label(bars, fmt="{:,.0f}", padding=4)
-    axes.set_title("No-op jobs a second, in one process", loc="left", weight="bold")
+    axes.set_title("Realistic jobs a second, in one process", loc="left", weight="bold")
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -108,7 +108,8 @@ CASES = {
     "large": (
         "Jobs of 1 MB: draining",
         lambda bench, who: drain(bench, who, **LARGE),
-        lambda: [fairkiq("def", 50), huey(), dramatiq()],
+        # With its prefetch, Dramatiq would have fetched them all before the clock starts.
+        lambda: [fairkiq("def", 50), huey(), replace(dramatiq(), settings="1 thread", env={})],
     ),
     "large-enqueue": (
         "Jobs of 1 MB: enqueueing one at a time",
