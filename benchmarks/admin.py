@@ -10,8 +10,8 @@ from statistics import median
 
 from benchmarks.rig import free_port, rig, wait_for
 from fairkiq import App
-from fairkiq.core import history
-from fairkiq.core.outcome import Lane, Parcel
+from fairkiq.features.history import figures as history
+from fairkiq.job.outcome import EncodedJob, Lane
 
 TENANTS, KINDS, WORKERS = 10_000, 50, 100
 ROUNDS = 5
@@ -42,7 +42,7 @@ def payload(number, tenant, **more):
 
 def fill(bench, app):
     """A million jobs: 300,000 of one tenant, and the rest spread over 10,000."""
-    redis, push, now = bench.redis, app.store.backend().producer.push, time.time()
+    redis, push, now = bench.redis, app.store.get().producer.push, time.time()
     for first in range(0, 700_000, 1000):
         numbers = range(first, first + 1000)
         tenants = [f"tenant-{n // 40}" if n < 400_000 else "flood" for n in numbers]
@@ -52,7 +52,7 @@ def fill(bench, app):
         ]
         push(
             [
-                Parcel("", "", payload(n, lane.tenant), lane)
+                EncodedJob("", "", payload(n, lane.tenant), lane)
                 for n, lane in zip(numbers, lanes, strict=True)
             ]
         )

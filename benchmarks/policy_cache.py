@@ -4,7 +4,7 @@ from statistics import median
 from time import perf_counter
 
 from fairkiq import App
-from fairkiq.core.outcome import Lane, Parcel
+from fairkiq.job.outcome import EncodedJob, Lane
 
 COUNT = 25_000
 
@@ -29,7 +29,7 @@ def microseconds_each(rig, work):
 def costs(rig, ttl):
     app = App(url=rig.url)
     job = app.job(name="noop")(lambda tenant_id: None)
-    parcels = [Parcel("", "noop", b"", Lane("noop", tenant="acme"))] * COUNT
+    parcels = [EncodedJob("", "noop", b"", Lane("noop", tenant="acme"))] * COUNT
     deciding = 0.0
     if ttl is not None:
         app.tenant_policy(ttl=ttl)(slow_policy)

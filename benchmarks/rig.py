@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import redis
 
-from fairkiq.backends.redis.embedded import server_program
+from fairkiq.store.redis.embedded import server_program
 
 CONTENDERS = Path(__file__).parent / "contenders"
 PATIENCE = 300

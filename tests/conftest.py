@@ -143,6 +143,6 @@ def job(request, app):
 def steady_clock(monkeypatch):
     """Jobs take exactly the time that they add to `.now`, on any machine."""
     clock = SimpleNamespace(now=0.0)
-    for backend in ("redis", "faktory"):
-        monkeypatch.setattr(f"fairkiq.backends.{backend}.consumer.monotonic", lambda: clock.now)
+    for module in ("redis.claim", "faktory.consumer"):
+        monkeypatch.setattr(f"fairkiq.store.{module}.monotonic", lambda: clock.now)
     return clock

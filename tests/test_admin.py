@@ -16,9 +16,9 @@ from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ArgumentError, ConfigError, Limit
-from fairkiq.admin.masking import MASK
 from fairkiq.cli.main import main
-from fairkiq.core import history
+from fairkiq.features.history import figures as history
+from fairkiq.job.util.masking import MASK
 
 
 @pytest.fixture(autouse=True)

@@ -35,7 +35,7 @@ from hypothesis import strategies as st
 from support.waiting import drain, until
 
 from fairkiq import ArgumentError, ConfigError
-from fairkiq.core.values import Codec
+from fairkiq.job.arguments.codec import Codec
 
 
 class Colour(enum.Enum):

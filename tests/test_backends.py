@@ -401,9 +401,9 @@ async def test_the_load_is_what_waits_now(app):
     seen = []
     work = app.job(name="work")(lambda: seen.append(1))
     app.enqueue_many([work.bind()] * 3)
-    controls = app.store.backend().controls
-    await until(lambda: controls.loads([work.queue])[work.queue].latency > 0.01)
-    loads = controls.loads([work.queue, "none"])
+    loads_of = app.store.get().queue_loads
+    await until(lambda: loads_of([work.queue])[work.queue].latency > 0.01)
+    loads = loads_of([work.queue, "none"])
     assert [load.backlog for load in loads.values()] == [3, 0]
     assert loads[work.queue].latency < 60
     await run_until(app, lambda: len(seen) == 3)

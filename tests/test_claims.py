@@ -9,25 +9,25 @@ from hypothesis import strategies as st
 from support.consumer import consumer_of, leases_of, push
 from support.waiting import until
 
-from fairkiq.backends.protocol import Profile
-from fairkiq.core.outcome import Lane, Outcome
+from fairkiq.job.outcome import Lane, Outcome
+from fairkiq.store.protocol import ProcessInfo
 
 
 @pytest.mark.parametrize("move", ["done", "retry", "dead", "return"])
 async def test_a_late_word_changes_nothing(app, store, move):
     push(app, Lane("a"))
     async with consumer_of(app) as late, leases_of(app) as leases:
-        [claim] = await late.exchange([], 1)
+        [claim] = await late.ack_and_claim([], 1)
         await leases.release(late.identity, crashed=False)
-        assert await late.exchange([Outcome(claim, move)], 1) == []
-        assert await late.exchange([Outcome(claim, move)], 0) == []
+        assert await late.ack_and_claim([Outcome(claim, move)], 1) == []
+        assert await late.ack_and_claim([Outcome(claim, move)], 0) == []
     assert store.take_waiting() == [0]
 
 
 async def test_a_beat_never_revives_a_reaped_lease(app, store):
     async with consumer_of(app) as worker, leases_of(app) as leases:
         await leases.release(worker.identity, crashed=True)
-        await leases.beat([Profile(worker.identity, 1, 0.0, worker.terms, "running", 0)])
+        await leases.beat([ProcessInfo(worker.identity, 1, 0.0, worker.config, "running", 0)])
         assert store.strays() == []
 
 
@@ -35,10 +35,10 @@ async def test_claims_need_a_live_lease(app, store):
     push(app, Lane("a"))
     async with consumer_of(app) as worker, leases_of(app) as leases:
         store.redis.hset(f"fairkiq:worker:{worker.identity}", "expires", 1)
-        assert await worker.exchange([], 1) == []
-        await leases.beat([Profile(worker.identity, 1, 0.0, worker.terms, "running", 0)])
-        [claim] = await worker.exchange([], 1)
-        await worker.exchange([Outcome(claim)], 0)
+        assert await worker.ack_and_claim([], 1) == []
+        await leases.beat([ProcessInfo(worker.identity, 1, 0.0, worker.config, "running", 0)])
+        [claim] = await worker.ack_and_claim([], 1)
+        await worker.ack_and_claim([Outcome(claim)], 0)
 
 
 async def test_a_tireless_reaper_takes_nothing_from_healthy_workers(app, store):
@@ -53,22 +53,24 @@ async def test_a_tireless_reaper_takes_nothing_from_healthy_workers(app, store):
         store.redis.hset("fairkiq:steady", "beats", f"1 {store.now() + 60}")
         async with app.worker(concurrency=200), app.worker(concurrency=200):
             while len(ran) < 100_000:
-                await leases.beat([Profile(reaper.identity, 1, 0.0, reaper.terms, "running", 0)])
+                await leases.beat(
+                    [ProcessInfo(reaper.identity, 1, 0.0, reaper.config, "running", 0)]
+                )
     assert sorted(ran) == list(range(100_000))
 
 
 async def test_a_push_wakes_an_idle_worker_and_a_full_one_passes_the_word_on(app, store):
     async with consumer_of(app) as one, consumer_of(app) as other:
         for worker in (one, other):
-            assert await worker.exchange([], 1) == []
+            assert await worker.ack_and_claim([], 1) == []
         await until(lambda: store.redis.info()["blocked_clients"] == 2)
         push(app, Lane("a"), Lane("a"))
 
         await until(lambda: one.woken or other.woken)
         first, second = (one, other) if one.woken else (other, one)
-        assert len(await first.exchange([], 1)) == 1
+        assert len(await first.ack_and_claim([], 1)) == 1
         await until(lambda: second.woken)
-        assert len(await second.exchange([], 1)) == 1
+        assert len(await second.ack_and_claim([], 1)) == 1
     assert len(store.take_waiting()) == 2
 
 
@@ -97,7 +99,7 @@ def test_every_job_is_claimed_once_by_priority_and_in_lane_order(app, store, pus
         claimed, claims = [], []
         async with consumer_of(app) as worker:
             for want in itertools.cycle(wants):
-                claims = await worker.exchange([Outcome(claim) for claim in claims], want)
+                claims = await worker.ack_and_claim([Outcome(claim) for claim in claims], want)
                 assert len(claims) == min(want, len(pushed) - len(claimed))
                 claimed += claims
                 if not claims:

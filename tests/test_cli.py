@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.fleet import TESTS
 from support.server import free_port
 
 from fairkiq import ConfigError
@@ -161,7 +162,7 @@ raise SystemExit(story.tell())
 
 def test_the_readmes_first_screen_gets_a_job_running(fleet):
     del fleet.env["FAIRKIQ_URL"]
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    readme = (TESTS.parent / "README.md").read_text()
     fleet.write("shop.py", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
     dev = fleet.fairkiq(*re.search(r"^fairkiq (dev \S+)", readme, re.MULTILINE)[1].split())
     dev.logs("Serving")

@@ -10,8 +10,8 @@ from support.waiting import until, wait_for
 
 import fairkiq
 from fairkiq import ArgumentError, ConfigError
-from fairkiq.core.cron import Timing, timing
-from fairkiq.worker import scheduler
+from fairkiq.features.cron import service as scheduler
+from fairkiq.features.cron.timing import Timing, checked_timing
 
 HOUR = 3600
 
@@ -44,7 +44,7 @@ def yearly():
 @pytest.mark.parametrize("zone", ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe"])
 @pytest.mark.parametrize("time", [(1, 30), (2, 15), (2, 30), (12, 0)], ids=str)
 def test_a_daily_job_runs_once_on_each_local_day(zone, time):
-    daily = timing(f"{time[1]} {time[0]} * * *", zone, "latest")
+    daily = checked_timing(f"{time[1]} {time[0]} * * *", zone, "latest")
     start = datetime(2027, 1, 1, tzinfo=ZoneInfo(zone)).timestamp()
     due, moments = daily.next_after(start), []
     while len(moments) < 365:
@@ -62,7 +62,9 @@ def test_a_daily_job_runs_once_on_each_local_day(zone, time):
 def test_the_hour_that_a_clock_repeats():
     zone = ZoneInfo("America/New_York")
     second_pass = datetime(2027, 11, 7, 1, 15, fold=1, tzinfo=zone).timestamp()
-    daily, quarterly = (timing(text, zone, "all") for text in ("30 1 * * *", "*/15 * * * *"))
+    daily, quarterly = (
+        checked_timing(text, zone, "all") for text in ("30 1 * * *", "*/15 * * * *")
+    )
     assert daily.moment(daily.next_after(second_pass)).day == 8
     ticks, _ = quarterly.plan(second_pass - 2 * HOUR, second_pass + HOUR, 0)
     assert [tick - ticks[0] for tick in ticks] == list(range(0, 3 * HOUR + 1, 900))
@@ -127,7 +129,7 @@ def test_each_tick_comes_once_while_workers_are_killed(fleet, store):
 
 async def test_racing_workers_enqueue_each_tick_once(make_app, store, monkeypatch):
     """None waits for its turn, and each is stopped at random moments."""
-    monkeypatch.setattr("fairkiq.core.cron.MAX_TICKS", 0)
+    monkeypatch.setattr("fairkiq.features.cron.timing.MAX_TICKS", 0)
     monkeypatch.setattr(scheduler, "POLL", 0.001)
     ran, rng = [], random.Random(3)
     apps = [make_app() for _ in range(5)]

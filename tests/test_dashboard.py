@@ -23,6 +23,7 @@ from support.programs import lacking
 from support.waiting import wait_for
 
 from fairkiq import ConfigError, Limit
+from fairkiq.features.history.store import HistoryStore
 from fairkiq.web import Dashboard, pages, server
 from fairkiq.web.dashboard import LocalDashboard
 
@@ -438,7 +439,7 @@ def test_hostile_text_is_text_in_every_field_on_a_phone(page, make_app, store):
     store.redis.hset(HOSTILE, "info", json.dumps(info))
     store.redis.hset(f"{HOSTILE}:work", "1", json.dumps({"queue": HOSTILE, "payload": payload}))
     figures = {HOSTILE: {"n": 1, "f": 1, "ms": 1, "r9": 1}}
-    app.store.backend().history.record(figures, {HOSTILE: 1}, {HOSTILE: 1})
+    app.store.feature(HistoryStore).record(figures, {HOSTILE: 1}, {HOSTILE: 1})
     app.admin.cron.add(HOSTILE, "@daily", app.remote(HOSTILE).using(tenant=HOSTILE).bind())
     app.batch(description=HOSTILE).__enter__()._leave()
 

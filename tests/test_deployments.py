@@ -247,7 +247,7 @@ def test_apps_in_namespaces_see_nothing_of_each_other(make_app, fleet, store):
 async def test_an_embedded_store_has_namespaces(make_app):
     ours, theirs = (make_app(url="embedded://store?", namespace=name) for name in "ab")
     recorder(ours)[0].enqueue(1)
-    same = make_app(url=ours.store.backend().url)
+    same = make_app(url=ours.store.get().url)
     assert [app.admin.totals().waiting for app in (ours, theirs, same)] == [1, 0, 1]
 
 
@@ -256,11 +256,11 @@ def test_a_wrong_namespace_is_refused(make_app, store):
         with pytest.raises(ConfigError, match="namespace"):
             make_app(namespace=name)
     with pytest.raises(ConfigError, match="namespace is empty"):
-        make_app(url=f"{store.url}?namespace=").store.backend()
+        make_app(url=f"{store.url}?namespace=").store.get()
     with pytest.raises(ConfigError, match="its URL has another"):
-        make_app(url=f"{store.url}?namespace=a", namespace="b").store.backend()
+        make_app(url=f"{store.url}?namespace=a", namespace="b").store.get()
     with pytest.raises(Unsupported, match="namespace"):
-        make_app(url="tcp://127.0.0.1", namespace="b").store.backend()
+        make_app(url="tcp://127.0.0.1", namespace="b").store.get()
 
 
 async def test_a_url_of_the_wrong_kind_names_the_right_one(make_app, pair, store):

@@ -13,13 +13,12 @@ from support.samples import samples
 
 import fairkiq
 from fairkiq import App
-from fairkiq.admin.queue import QueueSettings
-from fairkiq.admin.tenant import TenantSettings
 from fairkiq.cli.config import Config
 from fairkiq.cli.main import main
-from fairkiq.core.options import JobOptions, UsingOptions
+from fairkiq.features.limits.admin import QueueSettings, TenantSettings
+from fairkiq.features.policy.options import PolicyArguments
+from fairkiq.job.options import JobOptions, UsingOptions
 from fairkiq.metrics.metrics import Metrics
-from fairkiq.policy.options import PolicyArguments
 from fairkiq.web import Dashboard
 from fairkiq.worker.settings import WorkerOptions
 

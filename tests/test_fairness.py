@@ -10,8 +10,8 @@ import pytest
 from support.consumer import consumer_of, push
 
 from fairkiq import Limit
-from fairkiq.core.outcome import Lane, Outcome
-from fairkiq.core.registry import QueueSpec
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.outcome import Lane, Outcome
 
 A, B = Lane("a", tenant="A"), Lane("a", tenant="B")
 
@@ -42,7 +42,7 @@ class Simulation:
             for worker in self._workers:
                 outcomes = [Outcome(claim) for *_, owner, claim in ended if owner is worker]
                 free = self._slots - sum(entry[2] is worker for entry in self._running)
-                for claim in await worker.exchange(outcomes, free):
+                for claim in await worker.ack_and_claim(outcomes, free):
                     length = lengths[claim.lane]
                     length = length() if callable(length) else length
                     self.starts.append((claim.lane, clock.now, length))

@@ -31,11 +31,11 @@ from fairkiq import (
     StoreUnavailable,
     Unsupported,
 )
-from fairkiq.backends.faktory import translation
-from fairkiq.backends.faktory.turns import Turns
-from fairkiq.backends.locate import url_from_environment
 from fairkiq.contrib.sqlalchemy import on_commit
-from fairkiq.core.values import encode
+from fairkiq.job.arguments.codec import encode
+from fairkiq.store.faktory import translation
+from fairkiq.store.faktory.queue_order import QueueOrder
+from fairkiq.store.urls import url_from_environment
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_the_url_comes_from_faktorys_variables(monkeypatch):
 )
 def test_a_bad_url_is_explained_without_its_password(url, problem):
     with pytest.raises(ConfigError, match=problem) as raised:
-        App(url=url).store.backend()
+        App(url=url).store.get()
     assert "hunter2" not in str(raised.value)
 
 
@@ -286,11 +286,11 @@ async def test_a_job_that_was_cut_off_does_not_expire(double, make_app, monkeypa
         async with app.worker(timeout=0):
             await until(lambda: runs)
     else:
-        app.store.backend().producer._pool.run(b"FETCH work\r\n")
+        app.store.get().producer._pool.run(b"FETCH work\r\n")
         double.double.advance(1801)
         double.make_due("retry")
     before = len(runs)
-    monkeypatch.setattr(app.store.backend(), "now", lambda: time.time() + 2000)
+    monkeypatch.setattr(app.store.get(), "now", lambda: time.time() + 2000)
     async with app.worker():
         await until(lambda: len(runs) > before and double.size("retry"))
         double.make_due("retry")  # its own failure ends that
@@ -306,7 +306,7 @@ async def test_another_clients_job_keeps_its_deadline_through_a_retry(double, ma
     async with app.worker():
         await until(lambda: double.size("retry") + double.size("schedule"))
     double.double.advance(2000)
-    app.store.backend().now = lambda: time.time() + 2000
+    app.store.get().now = lambda: time.time() + 2000
     async with app.worker():
         await until(lambda: "has expired" in caplog.text or len(runs) > 1)
     assert runs == [1]
@@ -318,7 +318,7 @@ async def test_a_dead_job_that_is_revived_has_not_expired(double, make_app):
     async with app.worker():
         await until(lambda: double.size("dead"))
     double.double.advance(2000)
-    app.store.backend().now = lambda: time.time() + 2000
+    app.store.get().now = lambda: time.time() + 2000
     double.make_due("dead")
     async with app.worker():
         await until(lambda: double.size("dead"))
@@ -349,7 +349,7 @@ async def test_unfinished_jobs_go_back_before_the_shutdown_hooks(app, server):
 async def test_a_stop_during_an_outage_uses_its_whole_timeout(
     double, make_app, monkeypatch, caplog
 ):
-    monkeypatch.setattr("fairkiq.backends.faktory.consumer.LAST_FETCH", 0)
+    monkeypatch.setattr("fairkiq.store.faktory.consumer.LAST_FETCH", 0)
     app = make_app(url=double.url)
 
     @app.job
@@ -515,10 +515,10 @@ JSON = st.recursive(
 def test_any_value_comes_back_as_it_went(value, custom):
     app = App(jobs=[])
     call = app.job(name="echo")(lambda first, value: None).using(custom=custom).bind(0, value)
-    parcel = call.packer.parcel(call, call.packer.job(call, "0" * 24))
-    stored = read_job(json.loads(encode(translation.to_faktory(parcel, "tenant_id"))))
+    encoded = app.client.builder.encode(app.client.builder.build(call, "0" * 24))
+    stored = read_job(json.loads(encode(translation.to_faktory(encoded, "tenant_id"))))
     job = translation.decode_job(json.dumps(stored))
-    envelope = app.wire.read(translation.to_payload(job, job.rider(), "tenant_id"))
+    envelope = app.catalog.serializer.read(translation.to_payload(job, job.rider(), "tenant_id"))
     assert repr((envelope.args[1], envelope.custom)) == repr((value, custom))
     assert not envelope.tenant
 
@@ -587,7 +587,7 @@ def test_a_queue_name_that_would_lose_a_job_is_refused(double, make_app, queue):
 
 
 def test_a_queue_earns_no_credit_while_it_is_empty():
-    turns, now, served = Turns({"a": 1, "b": 1}, strict=False), 0.0, []
+    turns, now, served = QueueOrder({"a": 1, "b": 1}, strict=False), 0.0, []
     for step in range(1020):
         order = turns.next_order(now)
         queue = "a" if step < 1000 else order[0]

@@ -4,13 +4,13 @@ import json
 import re
 import socket
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from support.faktory_double import FaktoryDouble
+from support.fleet import TESTS
 from support.waiting import DEADLINE, wait_for
 
-TRANSCRIPTS = sorted((Path(__file__).parent / "data" / "faktory").glob("*.txt"))
+TRANSCRIPTS = sorted((TESTS / "data" / "faktory").glob("*.txt"))
 RECORDED_AT = {"07": "2027-01-04T12:08:09.974Z", "10": "2027-01-04T12:08:28Z"}
 TIME = re.compile(r"2\d{3}-\d\d-\d\dT[\d:.]+Z")
 

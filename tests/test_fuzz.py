@@ -13,8 +13,8 @@ from support.waiting import until
 
 import fairkiq
 from fairkiq import App, ConfigError, FairkiqError, Limit
-from fairkiq.backends.locate import SCHEMES
-from fairkiq.core.wire import Envelope, Ours
+from fairkiq.job.payload import DecodedJob, Meta
+from fairkiq.store.urls import SCHEMES
 
 with_fixtures = settings(suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 
@@ -42,8 +42,8 @@ def damaged(draw, texts):
 
 ties = st.from_regex(r"[a-f]{4} [a-f]{0,2} (done|start|) [0-9]{1,25} [a-f]? [0-9]+", fullmatch=True)
 sidekiq_fields = objects(
-    {*Envelope.__struct_encode_fields__, "tenant_id", "cattr", "wrapped", "at", "created_at"},
-    fairkiq=objects(Ours.__struct_fields__, ties=ties),
+    {*DecodedJob.__struct_encode_fields__, "tenant_id", "cattr", "wrapped", "at", "created_at"},
+    fairkiq=objects(Meta.__struct_fields__, ties=ties),
 )
 
 
@@ -104,7 +104,7 @@ url_parts = st.sampled_from(
 def test_any_url_is_read_or_explained_without_its_password(scheme, login, rest):
     try:
         with closing(App(url=f"{scheme}://{login}{rest}", jobs=[])) as app:
-            said = app.store.backend().name  # which connects to nothing
+            said = app.store.get().name  # which connects to nothing
     except ConfigError as error:
         said = str(error)
     assert "hunter2" not in said
@@ -187,7 +187,7 @@ def test_a_producer_takes_any_reply_from_faktory_or_names_the_server(verb, reply
     with faktory_saying({verb: [reply]}) as url, closing(App(url=url, jobs=[])) as app:
         try:
             app.job(name="work")(lambda: None).using(delay=1).enqueue()
-            app.store.backend().controls.loads(["default"])
+            app.store.get().queue_loads(["default"])
         except FairkiqError as error:
             assert "Faktory at tcp://127.0.0.1" in str(error)
 
@@ -196,7 +196,7 @@ def test_a_producer_takes_any_reply_from_faktory_or_names_the_server(verb, reply
 @settings(with_fixtures, max_examples=6)
 @given(st.lists(faktory_jobs, min_size=40, max_size=40), st.lists(replies, max_size=2))
 def test_a_worker_outlives_any_reply_from_faktory(monkeypatch, verb, jobs, others):
-    monkeypatch.setattr("fairkiq.backends.faktory.dialect.FETCH_WAITS", 0)
+    monkeypatch.setattr("fairkiq.store.faktory.protocol.FETCH_WAITS", 0)
     odd = {b"FETCH": [bulk(JOB | {"jobtype": "last"}), *jobs], b"ACK": []}
     odd[verb] += others
     with faktory_saying(odd) as url, closing(App(url=url, jobs=[])) as app:

@@ -13,8 +13,8 @@ from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ConfigError, Denied, Limit
-from fairkiq.core.outcome import Lane, Outcome
-from fairkiq.core.registry import QueueSpec
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.outcome import Lane, Outcome
 
 A, B = Lane("a", tenant="A"), Lane("a", tenant="B")
 A_ELSEWHERE = Lane("b", 5, "A")
@@ -85,16 +85,16 @@ async def test_a_limit_covers_its_scope_across_workers(app, worker, limit, scope
     }[scope]()
     push(app, *[A, B, A_ELSEWHERE] * 9)
     async with consumer_of(app) as other:
-        claims = await worker.exchange([], 1) + await other.exchange([], 50)
-        assert lanes(claims + await worker.exchange([], 50)) == expected
+        claims = await worker.ack_and_claim([], 1) + await other.ack_and_claim([], 50)
+        assert lanes(claims + await worker.ack_and_claim([], 50)) == expected
 
 
 @pytest.mark.parametrize("move", ["done", "retry", "dead", "return"])
 async def test_every_way_out_frees_the_place(app, store, worker, move):
     app.admin.tenant("A").configure(limit=Limit(running=1))
     push(app, A, A)
-    [claim] = await worker.exchange([], 5)
-    assert len(await worker.exchange([Outcome(claim, move)], 5)) == 1
+    [claim] = await worker.ack_and_claim([], 5)
+    assert len(await worker.ack_and_claim([Outcome(claim, move)], 5)) == 1
     store.redis.delete("retry", "dead")
 
 
@@ -102,26 +102,26 @@ async def test_a_crash_frees_the_place(app, worker):
     app.admin.queue("a").configure(tenant_limit=Limit(running=2))
     push(app, A, A, A)
     async with consumer_of(app) as doomed, leases_of(app) as leases:
-        assert len(await doomed.exchange([], 5)) == 2
-        assert await worker.exchange([], 5) == []
+        assert len(await doomed.ack_and_claim([], 5)) == 2
+        assert await worker.ack_and_claim([], 5) == []
         await leases.release(doomed.identity, crashed=True)
-        assert [claim.payload for claim in await worker.exchange([], 5)] == [b"0", b"1"]
+        assert [claim.payload for claim in await worker.ack_and_claim([], 5)] == [b"0", b"1"]
 
 
 async def test_a_tenants_cap_does_not_starve_the_queues_of_other_workers(app, store):
     app.admin.tenant("A").configure(limit=Limit(running=1))
     push(app, A, A)
     async with consumer_of(app, a=QueueSpec()) as one, consumer_of(app, b=QueueSpec()) as other:
-        [claim] = await one.exchange([], 5)
+        [claim] = await one.ack_and_claim([], 5)
         push(app, A_ELSEWHERE)
-        assert await other.exchange([], 5) == []
-        assert await one.exchange([Outcome(claim)], 5) == []
-        [urgent] = await other.exchange([], 5)
-        await other.exchange([Outcome(urgent)], 0)
+        assert await other.ack_and_claim([], 5) == []
+        assert await one.ack_and_claim([Outcome(claim)], 5) == []
+        [urgent] = await other.ack_and_claim([], 5)
+        await other.ack_and_claim([Outcome(urgent)], 0)
         async with asyncio.timeout(30):
-            while not (claims := await one.exchange([], 5)):
+            while not (claims := await one.ack_and_claim([], 5)):
                 await asyncio.sleep(0.01)
-        await one.exchange([Outcome(claims[0])], 0)
+        await one.ack_and_claim([Outcome(claims[0])], 0)
     store.redis.delete("fairkiq:timers")
 
 
@@ -160,14 +160,14 @@ def test_a_jobs_name_is_not_taken_for_its_queue(make_app):
 
 async def test_a_new_cap_counts_the_jobs_already_running(app, worker):
     push(app, *[A] * 20)
-    claims = await worker.exchange([], 5)
+    claims = await worker.ack_and_claim([], 5)
     app.admin.tenant("A").configure(limit=Limit(running=3))
-    assert await worker.exchange(map(Outcome, claims[:2]), 9) == []
-    assert len(await worker.exchange([Outcome(claims[2])], 9)) == 1
+    assert await worker.ack_and_claim(map(Outcome, claims[:2]), 9) == []
+    assert len(await worker.ack_and_claim([Outcome(claims[2])], 9)) == 1
     app.admin.tenant("A").configure(limit=Limit(running=4))
-    assert len(await worker.exchange([], 9)) == 1
+    assert len(await worker.ack_and_claim([], 9)) == 1
     app.admin.tenant("A").configure(limit=None)
-    assert len(await worker.exchange([], 9)) == 9
+    assert len(await worker.ack_and_claim([], 9)) == 9
 
 
 async def test_a_limit_that_refuses_costs_the_other_nothing(app, worker):
@@ -175,18 +175,18 @@ async def test_a_limit_that_refuses_costs_the_other_nothing(app, worker):
     app.admin.tenant("A").configure(limit=Limit(rate="5/h"))
     app.admin.tenant("A").configure(limit=Limit(running=1), queue="a")
     push(app, *[A] * 20)
-    assert [len(await worker.exchange([], 20)) for _ in range(3)] == [1, 0, 0]
+    assert [len(await worker.ack_and_claim([], 20)) for _ in range(3)] == [1, 0, 0]
     push(app, *[B, A_ELSEWHERE] * 20)
-    assert lanes(await worker.exchange([], 40)) == {B: 9, A_ELSEWHERE: 4}
+    assert lanes(await worker.ack_and_claim([], 40)) == {B: 9, A_ELSEWHERE: 4}
 
 
 async def test_a_blocked_backlog_is_left_alone(app, store, worker):
     app.admin.queue("a").configure(tenant_limit=Limit(rate="10/h"))
     push(app, *[Lane("a", 9, "A")] * 50_000, B)
-    assert lanes(await worker.exchange([], 50)) == {Lane("a", 9, "A"): 10, B: 1}
+    assert lanes(await worker.ack_and_claim([], 50)) == {Lane("a", 9, "A"): 10, B: 1}
     store.redis.config_resetstat()
     for _ in range(10):
-        assert await worker.exchange([], 50) == []
+        assert await worker.ack_and_claim([], 50) == []
     touched = store.redis.info("commandstats").keys()
     assert not touched & {f"cmdstat_{name}" for name in ("lrange", "ltrim", "lpush", "rpush")}
     assert store.redis.lindex("fairkiq:lane:A|a|9", -1) == b"10"
@@ -220,7 +220,9 @@ async def test_an_operators_limit_outranks_the_code_and_outlives_a_deploy(app):
     queue.configure(limit=Limit())
     async with consumer_of(app, a=declared) as worker:
         push(app, A, A, A)
-        await worker.exchange(list(map(Outcome, claims := await worker.exchange([], 5))), 0)
+        await worker.ack_and_claim(
+            list(map(Outcome, claims := await worker.ack_and_claim([], 5))), 0
+        )
         assert len(claims) == 3
     queue.configure(limit=None)
     assert queue.status().limit == Limit(running=1)
@@ -232,7 +234,7 @@ async def test_a_tenants_own_limit_replaces_the_one_for_each_tenant(app, worker)
     app.admin.queue("a").configure(tenant_limit=Limit(running=1))
     app.admin.tenant("A").configure(limit=Limit(running=3), queue="a")
     push(app, *[A, B] * 5)
-    assert lanes(await worker.exchange([], 10)) == {A: 3, B: 1}
+    assert lanes(await worker.ack_and_claim([], 10)) == {A: 3, B: 1}
 
 
 async def test_lifting_a_limit_reaches_thousands_of_parked_tenants(app, store):
@@ -265,21 +267,21 @@ async def test_a_pause_holds_at_every_priority_until_resumed(app, worker, who, n
     target.pause(**narrowing)
     assert target.status(**narrowing).paused
     push(app, A, B, A_ELSEWHERE)
-    assert lanes(await worker.exchange([], 9)).keys() == still
+    assert lanes(await worker.ack_and_claim([], 9)).keys() == still
     push(app, A)
-    assert await worker.exchange([], 9) == []
+    assert await worker.ack_and_claim([], 9) == []
     worker.woken = False
     target.resume(**narrowing)
     await until(lambda: worker.woken)
-    assert lanes(await worker.exchange([], 9)).keys() == {A, B, A_ELSEWHERE} - still
+    assert lanes(await worker.ack_and_claim([], 9)).keys() == {A, B, A_ELSEWHERE} - still
 
 
 async def test_a_paused_queue_does_not_keep_waking_workers(app, store, worker):
     app.admin.queue("a").pause()
-    await worker.exchange([], 9)
+    await worker.ack_and_claim([], 9)
     push(app, A)
     await until(lambda: worker.woken)
-    assert await worker.exchange([], 9) == []
+    assert await worker.ack_and_claim([], 9) == []
     assert not store.redis.exists("fairkiq:bell:a")
 
 
@@ -401,12 +403,12 @@ def test_a_claim_takes_all_that_the_rules_allow_and_no_more(app, store, script):
                 case "crash", who:
                     async with leases_of(app) as leases:
                         await leases.release(workers[who].identity, crashed=True)
-                    await workers[who].exchange([], 0)
+                    await workers[who].ack_and_claim([], 0)
                     waiting.update(lanes(held[who]))
                     held[who] = []
                 case "exchange", who, finished, want:
                     done, held[who] = held[who][:finished], held[who][finished:]
-                    claims = await workers[who].exchange(list(map(Outcome, done)), want)
+                    claims = await workers[who].ack_and_claim(list(map(Outcome, done)), want)
                     for claim in claims:
                         running = held[0] + held[1]
                         eligible = [lane for lane in +waiting if may_start(lane, running)]

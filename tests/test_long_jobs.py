@@ -46,7 +46,7 @@ async def test_a_retry_expires_too_but_not_a_job_that_is_under_way(app, store, m
 
     app.enqueue_many([work.bind(False), work.bind(True)])
     await drain(app, store)
-    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
+    monkeypatch.setattr(app.store.get(), "now", lambda: store.now() + 2000)
     store.make_due("retry")
     await drain(app, store)
     assert (sorted(runs), store.size("retry")) == ([False, True, True], 0)
@@ -64,7 +64,7 @@ async def test_a_job_that_a_deploy_cuts_off_does_not_expire(app, store, monkeypa
     work.enqueue()
     async with app.worker(timeout=0):
         await until(lambda: runs)
-    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
+    monkeypatch.setattr(app.store.get(), "now", lambda: store.now() + 2000)
     await drain(app, store)
     assert runs == [1, 1]
 
@@ -81,7 +81,7 @@ async def test_a_retry_keeps_its_deadline_unless_it_is_by_hand(app, store, monke
     await drain(app, store)
     [retry] = app.admin.jobs("retrying")
     assert json.loads(retry.payload)["fairkiq"]["expires_at"] == enqueued_at + 1000
-    monkeypatch.setattr(app.store.backend(), "now", lambda: store.now() + 2000)
+    monkeypatch.setattr(app.store.get(), "now", lambda: store.now() + 2000)
     app.admin.jobs("retrying").retry()
     await drain(app, store)
     assert (runs, len(store.take("retry"))) == ([1, 1], 1)
@@ -92,7 +92,7 @@ async def test_a_dead_job_that_sidekiq_revives_has_not_expired(app, store, monke
     app.job(name="work", expires=1000, retry=0)(lambda: runs.append(1) or 1 / 0).enqueue()
     await drain(app, store)
     later = store.now() + 2000
-    monkeypatch.setattr(app.store.backend(), "now", lambda: later)
+    monkeypatch.setattr(app.store.get(), "now", lambda: later)
     [dead] = store.take("dead")
     store.redis.lpush("queue:work", json.dumps(dead))
     await drain(app, store)
@@ -298,7 +298,7 @@ async def test_a_run_whose_lease_is_gone_stops_at_its_next_checkpoint(app, store
     export.enqueue()
     async with app.worker(concurrency=1):
         await until(lambda: runs)
-        leases = app.store.backend().leases()
+        leases = app.store.get().leases()
         await leases.release(store.redis.zrange("fairkiq:leases", 0, 0)[0].decode(), True)
         await leases.close()
         await until(lambda: len(runs) == 3 and not store.pending())

@@ -19,9 +19,9 @@ from support.waiting import drain, until, wait_for
 
 from fairkiq import ConfigError, Discard
 from fairkiq.contrib.sqlalchemy import on_commit
-from fairkiq.core.outcome import Lane
-from fairkiq.core.stats import QueueLoad
+from fairkiq.job.outcome import Lane
 from fairkiq.metrics.prometheus import Scrape
+from fairkiq.store.protocol import QueueLoad
 from fairkiq.testing import fake
 
 
@@ -395,10 +395,10 @@ def test_a_large_survey_is_paged_and_shared(app, store):
     push(app, *(Lane("a", 0, str(tenant)) for tenant in range(450)))
     store.redis.lpush("queue:a", "[]", '{"enqueued_at":"never"}', "\xff")
     store.redis.sadd("queues", "a")
-    controls = app.store.backend().controls
-    assert controls.loads(["a"]) == {"a": QueueLoad(453, plain=3, priorities={0: 453})}
+    loads_of = app.store.get().queue_loads
+    assert loads_of(["a"]) == {"a": QueueLoad(453, plain=3, priorities={0: 453})}
     store.redis.set("fairkiq:survey", '{"queues":{"a":{"backlog":7}},"tenants":{}}', ex=60)
-    assert controls.loads(["a"])["a"].backlog == 7
+    assert loads_of(["a"])["a"].backlog == 7
     store.take_waiting()
     store.take_raw("queue:a")
 

@@ -19,8 +19,12 @@ from hypothesis.stateful import (
 from support.consumer import consumer_of
 
 from fairkiq import App, Limit, Unique
-from fairkiq.core.outcome import Hold, Outcome
-from fairkiq.core.registry import QueueSpec
+from fairkiq.features.policy.store import PolicyStore
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.outcome import Hold, Outcome
+from fairkiq.job.routing import Router
+from fairkiq.sidekiq.stager import Stager
+from fairkiq.store.redis.client import RedisClient
 
 CAP, TENANT_CAP = 3, 2
 QUEUES = {"a": QueueSpec(limit=Limit(running=CAP), tenant_limit=Limit(running=TENANT_CAP))}
@@ -60,18 +64,18 @@ class Machine(RuleBasedStateMachine):
         self.notify = self.app.remote("Notify").using(delay=7200)
         self.runner = asyncio.Runner()
         self.stacks = [AsyncExitStack(), AsyncExitStack()]
-        self.hands = [self.join(stack) for stack in self.stacks]
+        self.workers = [self.join(stack) for stack in self.stacks]
         self.claims = [{}, {}]
         self.jobs, self.batches, self.paused = {}, {}, set()
         self.open = None
 
     def join(self, stack):
-        hand = self.runner.run(stack.enter_async_context(consumer_of(self.app, **QUEUES)))
-        for task in hand.consumer._tasks:  # nothing moves but by a rule
+        worker = self.runner.run(stack.enter_async_context(consumer_of(self.app, **QUEUES)))
+        for task in worker.consumer._tasks:  # nothing moves but by a rule
             task.cancel()
-        self.runner.run(asyncio.wait(hand.consumer._tasks))
-        hand.consumer._tasks = []
-        return hand
+        self.runner.run(asyncio.wait(worker.consumer._tasks))
+        worker.consumer._tasks = []
+        return worker
 
     def teardown(self):
         for stack in self.stacks:
@@ -136,7 +140,7 @@ class Machine(RuleBasedStateMachine):
         room = sum(
             min(waiting[t], TENANT_CAP - running[t]) for t in waiting if t not in self.paused
         )
-        claims = self.runner.run(self.hands[worker].exchange([], want))
+        claims = self.runner.run(self.workers[worker].ack_and_claim([], want))
         assert len(claims) == min(want, room, CAP - running.total())
         for claim in claims:
             job = self.jobs[jid := json.loads(claim.payload)["jid"]]
@@ -155,7 +159,7 @@ class Machine(RuleBasedStateMachine):
         job = self.jobs[jid]
         hold = Hold(job.kind, 2**53) if move == "hold" else None
         outcome = Outcome(claim, move, delay=3600, failed=move in ("retry", "dead"), hold=hold)
-        self.runner.run(self.hands[worker].exchange([outcome], 0))
+        self.runner.run(self.workers[worker].ack_and_claim([outcome], 0))
         states = {
             "retry": "retrying",
             "dead": "failed",
@@ -169,11 +173,11 @@ class Machine(RuleBasedStateMachine):
     @rule(worker=WORKERS)
     def crash(self, worker):
         """It is reaped, and then wakes to report its jobs as done, which is too late."""
-        hand, leases = self.hands[worker], self.app.store.backend().leases()
-        self.runner.run(leases.release(hand.identity, crashed=True))
+        crashed, leases = self.workers[worker], self.app.store.get().leases()
+        self.runner.run(leases.release(crashed.identity, crashed=True))
         self.runner.run(leases.close())
         self.runner.run(
-            hand.exchange([Outcome(claim) for claim in self.claims[worker].values()], 0)
+            crashed.ack_and_claim([Outcome(claim) for claim in self.claims[worker].values()], 0)
         )
         for jid in self.claims[worker]:
             self.leave_run(self.jobs[jid], "waiting")
@@ -205,19 +209,17 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def time_passes(self):
         """What is delayed comes due, and what is held is released."""
-        hand = self.hands[0]
-
-        async def lanes(payloads):
-            return self.app.router.lanes(payloads)
-
-        hand.lanes = lanes
+        store, catalog, config = self.app.store, self.app.catalog, self.workers[0].config
+        router = Router(catalog.jobs, catalog.serializer)
+        stager = Stager(store.feature(RedisClient), config, router, asyncio.to_thread)
         for key in ("schedule", "retry"):
             if ours := [job for job in self.redis.zrange(key, 0, -1) if b"Notify" not in job]:
-                self.runner.run(hand.consumer._sorter._promote(key, ours))
-        holds = self.app.store.backend().holds(hand.terms)
+                self.runner.run(stager._promote(key, ours))
+        self.runner.run(stager._connection.close())
+        held = store.feature(PolicyStore).held_jobs(config.queues)
         for tenant, kind in {(job.tenant, job.kind) for job in self.having("held").values()}:
-            self.runner.run(holds.release((tenant, kind, "a"), None))
-        self.runner.run(holds.aclose())
+            self.runner.run(held.release((tenant, kind, "a"), None))
+        self.runner.run(held.aclose())
         for job in self.having("scheduled", "retrying", "held").values():
             job.state = "waiting"
 

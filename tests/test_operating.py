@@ -17,6 +17,7 @@ from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq.cli.main import main
+from fairkiq.features.history.store import HistoryStore
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e[bold red]"
 
@@ -134,7 +135,7 @@ async def test_apps_in_one_store_may_each_have_their_own_tenant_key(run, make_ap
 
 def test_top_and_the_doctor_show_who_fails_and_who_is_paused(run, app, failed, store):
     busy = {f"busy {number}": 1e6 for number in range(30)}
-    app.store.backend().history.record({"": {"n": 1}}, busy, {})
+    app.store.feature(HistoryStore).record({"": {"n": 1}}, busy, {})
     for tenant in ("forgotten", "idle"):
         app.admin.tenant(tenant).pause()
     app.job(name="later")(lambda: None).using(tenant="forgotten").enqueue()

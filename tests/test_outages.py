@@ -229,7 +229,7 @@ async def test_no_payload_lives_only_in_a_key_that_expires(app, store):
 
 async def test_memory_is_flat_over_reconnects_and_tenants(make_app, app, store, proxy, monkeypatch):
     # History holds a few objects for each job until it is reported, which would look like a leak.
-    monkeypatch.setattr("fairkiq.worker.chronicle.EVERY", 0.05)
+    monkeypatch.setattr("fairkiq.features.history.reporter.EVERY", 0.05)
     worker_app = make_app(url=proxy.url)
     worker_app.tenant_policy(at="run", max_size=100)(lambda request: True)
     worker_app.job(name="work")(lambda: None)

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 from support.fleet import TESTS
 
-from fairkiq.core.extras import EXTRAS
+from fairkiq.job.util.extras import EXTRAS
 
 ROOT = TESTS.parent
 

@@ -11,7 +11,7 @@ from support.waiting import drain, until, wait_for
 
 import fairkiq
 from fairkiq import ConfigError, Denied
-from fairkiq.core.stats import PolicyStats
+from fairkiq.features.policy.counters import PolicyStats
 
 
 @pytest.fixture
@@ -46,8 +46,8 @@ def define(request, app):
 def clock(monkeypatch):
     """The cache's clock, which stands still."""
     now = [0.0]
-    monkeypatch.setattr("fairkiq.policy.cache.monotonic", lambda: now[0])
-    monkeypatch.setattr("fairkiq.policy.engine.monotonic", lambda: now[0])
+    monkeypatch.setattr("fairkiq.features.policy.cache.monotonic", lambda: now[0])
+    monkeypatch.setattr("fairkiq.features.policy.evaluator.monotonic", lambda: now[0])
     return now
 
 
@@ -383,8 +383,8 @@ async def test_denied_jobs_can_be_dropped(app, store, work, ran):
 
 @pytest.mark.parametrize("on_deny", ["hold", "drop"])
 async def test_a_failing_policy_puts_the_run_off(app, store, monkeypatch, on_deny, caplog):
-    monkeypatch.setattr("fairkiq.worker.gate.ASK_AGAIN_AFTER_ERROR", 0.01)
-    monkeypatch.setattr("fairkiq.worker.review.ASK_AGAIN_AFTER_ERROR", 0.01)
+    monkeypatch.setattr("fairkiq.features.policy.check.ASK_AGAIN_AFTER_ERROR", 0.01)
+    monkeypatch.setattr("fairkiq.features.policy.held_jobs.ASK_AGAIN_AFTER_ERROR", 0.01)
     divisors, attempts = [1, 1, 0, 0], []
     app.tenant_policy(at="run", ttl=3600, on_deny=on_deny)(lambda request: 1 // divisors.pop())
     work = app.job(name="work", retry=False)(lambda: attempts.append(fairkiq.current_job().attempt))

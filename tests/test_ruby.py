@@ -3,18 +3,17 @@
 import json
 import time
 from contextvars import ContextVar
-from pathlib import Path
 
 import pytest
 from support import jobs
+from support.fleet import TESTS
 from support.waiting import drain, until, wait_for
 
 import fairkiq
 
-HERE = Path(__file__).parent
-RUBY_JOBS = str(HERE / "support" / "ruby_jobs.rb")
+RUBY_JOBS = str(TESTS / "support" / "ruby_jobs.rb")
 SAMPLES = [
-    json.loads(line) for line in (HERE / "data/sidekiq-payloads.jsonl").read_text().splitlines()
+    json.loads(line) for line in (TESTS / "data/sidekiq-payloads.jsonl").read_text().splitlines()
 ]
 AWKWARD = [42, "Zoë ☃", 1.0, None, True, {"a": [], "b": {}}, 2**64]
 

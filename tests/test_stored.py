@@ -9,7 +9,7 @@ from support.waiting import until
 
 import fairkiq
 from fairkiq import Limit
-from fairkiq.backends.redis.keys import FORMAT
+from fairkiq.store.redis.keys import FORMAT
 
 PLACES = {
     "waiting": ["from Ruby", "paused", "waiting"],

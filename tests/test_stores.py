@@ -23,7 +23,7 @@ def test_the_url_comes_from_the_first_source(make_app, monkeypatch, url, env, da
     app = make_app(url=url)
     for name, value in env.items():
         monkeypatch.setenv(name, value)
-    assert app.store.backend().url == f"redis://host/{database}"
+    assert app.store.get().url == f"redis://host/{database}"
 
 
 def test_with_no_store_an_enqueue_names_the_ways_out(make_app):
@@ -51,7 +51,7 @@ def test_with_no_store_an_enqueue_names_the_ways_out(make_app):
 )
 def test_a_wrong_url_is_explained_without_its_password(make_app, url, message):
     with pytest.raises(ConfigError, match=message) as raised:
-        make_app(url=url).store.backend()
+        make_app(url=url).store.get()
     assert "hunter2" not in str(raised.value)
     assert ":12" not in str(raised.value)
 

@@ -12,7 +12,7 @@ from support.waiting import drain, until
 
 import fairkiq
 from fairkiq import ConfigError, Discard, JobFailed, JobStatus, Limit
-from fairkiq.core.status import Progress
+from fairkiq.job.status import Progress
 
 
 @dataclass
@@ -231,10 +231,10 @@ async def test_a_cancel_outlives_a_lost_reply_and_a_crash(make_app, store, proxy
     app = make_app(url=proxy.url)
     ref = app.job(name="work", queue="a", track=60)(lambda: None).enqueue()
     async with consumer_of(app) as hand, leases_of(app) as leases:
-        [claim] = await hand.exchange([], 1)
+        [claim] = await hand.ack_and_claim([], 1)
         ref.cancel()
         lost = proxy.lose_replies(1, b"$2\r\n 1")
-        await hand.exchange([], 0)
+        await hand.ack_and_claim([], 0)
         assert (len(lost), hand.cancelled) == (1, [claim.token])
         await leases.release(hand.identity, crashed=True)
     assert (ref.status().state, store.waiting()) == ("cancelled", 0)

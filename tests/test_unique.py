@@ -16,7 +16,7 @@ from support.consumer import consumer_of
 from support.waiting import drain, until, wait_for
 
 from fairkiq import ArgumentError, ConfigError, Debounce, Discard, JobRef, Unique
-from fairkiq.core.outcome import Outcome
+from fairkiq.job.outcome import Outcome
 
 
 def test_a_duplicate_gets_the_first_jobs_jid_however_it_was_written(app, store):
@@ -202,8 +202,8 @@ async def test_only_its_owner_frees_a_lock(app, store):
     await until(lambda: not store.locks())
     second = sync.using(delay=3600).enqueue()
     async with consumer_of(app) as hand:
-        [claim] = await hand.exchange([], 1)
-        await hand.exchange([Outcome(claim)], 0)
+        [claim] = await hand.ack_and_claim([], 1)
+        await hand.ack_and_claim([Outcome(claim)], 0)
     assert sync.enqueue().jid == second.jid
     store.take("schedule")
 

@@ -4,37 +4,45 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fairkiq.app import App
-from fairkiq.client.batch import Batch, current_batch
-from fairkiq.client.call import Call
+from fairkiq.client.builder import Call
+from fairkiq.client.enqueuer import JobDef
 from fairkiq.client.ref import JobRef
-from fairkiq.core.context import current_job, current_tenant, tenant
-from fairkiq.core.errors import (
+from fairkiq.features.batches.batch import Batch, current_batch
+from fairkiq.features.batches.status import BatchStatus
+from fairkiq.features.policy.request import PolicyRequest
+from fairkiq.job.context import (
+    acheckpoint,
+    checkpoint,
+    current_job,
+    current_tenant,
+    cursor,
+    progress,
+    stopping,
+    tenant,
+)
+from fairkiq.job.errors import (
     ArgumentError,
     ConfigError,
     Denied,
-    Discard,
     EnqueueUncertain,
     FairkiqError,
     Interrupted,
     JobFailed,
     JobTimeout,
     ProcessCrashed,
-    Retry,
     StoreError,
     StoreFull,
     StoreUnavailable,
     UnknownJob,
     Unsupported,
 )
-from fairkiq.core.job import Job
-from fairkiq.core.limit import Limit
-from fairkiq.core.resources import Resource
-from fairkiq.core.running import acheckpoint, checkpoint, cursor, progress, stopping
-from fairkiq.core.status import BatchStatus, JobStatus
-from fairkiq.core.uniqueness import Debounce, Unique
-from fairkiq.core.version import __version__
-from fairkiq.definition import JobDef
-from fairkiq.policy.request import PolicyRequest
+from fairkiq.job.job import Job
+from fairkiq.job.limit import Limit
+from fairkiq.job.resource import Resource
+from fairkiq.job.retry import Discard, Retry
+from fairkiq.job.status import JobStatus
+from fairkiq.job.uniqueness import Debounce, Unique
+from fairkiq.job.util.version import __version__
 
 __all__ = [
     "App",

@@ -4,46 +4,48 @@ import re
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from fairkiq.backends.locate import Store
-from fairkiq.backends.protocol import StoreProducer
-from fairkiq.client.batch import Batch
-from fairkiq.client.call import Call
+from msgspec import structs
+
+from fairkiq.client.builder import Call, JobBuilder
+from fairkiq.client.child_processes import mark_child_processes
 from fairkiq.client.client import Client
-from fairkiq.client.packing import Packer
+from fairkiq.client.enqueuer import Enqueuer, JobDef
 from fairkiq.client.ref import JobRef
-from fairkiq.client.schedule import Declared, schedule
-from fairkiq.client.tracker import Tracker
-from fairkiq.core import checks
-from fairkiq.core.child_processes import mark_child_processes
-from fairkiq.core.context import Propagated
-from fairkiq.core.cron import CatchUp
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.hooks import Event, Hooks
-from fairkiq.core.middleware import Chain
-from fairkiq.core.options import Duration, JobOptions, check_defaults, job_options
-from fairkiq.core.platform import require_real_threads, require_unix
-from fairkiq.core.registry import JobSpec, Registry
-from fairkiq.core.resources import Resource
-from fairkiq.core.routing import Router
-from fairkiq.core.tenants import TENANT_KEY
-from fairkiq.core.types import Types
-from fairkiq.core.wire import Wire
-from fairkiq.definition import Enqueuer, JobDef
-from fairkiq.discovery import Discovery
+from fairkiq.features.batches.batch import Batch
+from fairkiq.features.cron.schedule import DeclaredSchedules, schedule
+from fairkiq.features.cron.timing import CatchUp
+from fairkiq.features.policy.options import PolicyArguments, policy_options
+from fairkiq.features.policy.request import PolicyRequest
+from fairkiq.features.results.tracker import Tracker
+from fairkiq.features.unique.locks import header_with_lock
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.discovery import Discovery
+from fairkiq.job.errors import ConfigError, Unsupported
+from fairkiq.job.hooks import Event, Hooks, call_within
+from fairkiq.job.middleware import Chain
+from fairkiq.job.options import Duration, JobOptions, check_defaults, job_options
+from fairkiq.job.payload import Serializer
+from fairkiq.job.resource import Resource
+from fairkiq.job.routing import Router
+from fairkiq.job.tenants import TENANT_KEY
+from fairkiq.job.util import checks
+from fairkiq.job.util.platform import require_real_threads, require_unix
 from fairkiq.metrics.metrics import Metrics
-from fairkiq.policy.options import PolicyArguments, policy_options
-from fairkiq.policy.request import PolicyRequest
+from fairkiq.sidekiq import activejob
+from fairkiq.store.lazy import LazyStore
+from fairkiq.store.protocol import StoreProducer
 
 if TYPE_CHECKING:
     from fairkiq.admin.admin import Admin
-    from fairkiq.policy.engine import Engine
-    from fairkiq.policy.policy import TenantPolicy
-    from fairkiq.worker.settings import WorkerOptions
+    from fairkiq.features.policy.evaluator import PolicyEvaluator
+    from fairkiq.features.policy.policy import TenantPolicy
+    from fairkiq.worker.settings import Settings, WorkerOptions
     from fairkiq.worker.worker import Worker
 
 Policy = Callable[[PolicyRequest], bool | Awaitable[bool]]
@@ -85,25 +87,22 @@ class App:
         self.client_middleware = Chain(allow_async=False)
         self.worker_middleware = Chain(allow_async=True)
 
-        self.registry = Registry()
         self.hooks = Hooks()
-        self.types = Types()
-        self.propagated = Propagated(self.types, max_payload_size)
-        self.policy: Engine | None = None
-        self.wire = Wire(
+        serializer = Serializer(
             checks.name("tenant_key", tenant_key),
             checks.count("max_payload_size", max_payload_size),
+            activejob.adapt,
         )
-        self.store = Store(url, tenant_key, namespace)
-
-        self.router = Router(self.registry.jobs, self.wire, self.hooks.around_callbacks)
-        packer = Packer(self, self.wire, self.propagated)
-        tracker = Tracker(self.store, self.registry.jobs)
-        self.client = Client(packer, self.client_middleware, self._producer, tracker)
+        self.catalog = catalog = Catalog(self, self.name, serializer)
+        self.store = store = LazyStore(url, tenant_key, namespace)
+        self._tracker = Tracker(store, catalog.jobs)
+        builder = JobBuilder(catalog, store, header_with_lock)
+        self.client = Client(builder, self.client_middleware, self._producer, self._tracker)
+        chains = (self.client_middleware, self.worker_middleware)
+        self.metrics = Metrics(catalog, store, *chains, self.hooks)
+        self.policy: PolicyEvaluator | None = None
         self.resources: list[Resource[Any]] = []
-        self.declared = Declared()
-        self.metrics = Metrics(self)
-
+        self.declared = DeclaredSchedules()
         self._defaults = check_defaults(defaults or {})
         self.discovery = Discovery(jobs, beside=sys._getframe(1).f_globals)
         self._configuration: dict[Role, list[Callable[[], object]]] = {"client": [], "worker": []}
@@ -115,7 +114,7 @@ class App:
     def admin(self) -> Admin:
         from fairkiq.admin.admin import Admin  # most programs never need it
 
-        return Admin(self)
+        return Admin(self.catalog, self.store, self.client.builder, self._tracker)
 
     def __repr__(self) -> str:
         return f"<App {self.name!r}>"
@@ -131,8 +130,7 @@ class App:
         checked = job_options(self._defaults, options)
 
         def register(target: Any) -> JobDef[..., Any]:
-            spec = JobSpec(target, checked, self.name, self.wire.tenant_key, self.types)
-            self.registry.add(spec)
+            self.catalog.add(spec := self.catalog.spec(target, checked))
             return JobDef(self.client, spec)
 
         return register if target is None else register(target)
@@ -151,8 +149,8 @@ class App:
         """
         given = {"name": name, "queue": queue, "retry": retry, "reserve_for": reserve_for}
         options = job_options({"retry": None}, given)
-        spec = JobSpec(None, options, None, self.wire.tenant_key, self.types)
-        self.registry.remote_names.add(name)
+        spec = self.catalog.spec(None, options)
+        self.catalog.remote_names.add(name)
         return Enqueuer(self.client, spec)
 
     def enqueue_many(self, calls: Iterable[Call]) -> Sequence[JobRef]:
@@ -164,7 +162,7 @@ class App:
 
     def ref(self, jid: str) -> JobRef:
         """The ref of a job with `track=`, in any process."""
-        return JobRef(checks.text("jid", jid), tracker=self.client.tracker)
+        return JobRef(checks.text("jid", jid), tracker=self._tracker)
 
     def batch(
         self,
@@ -178,7 +176,7 @@ class App:
         when all members have succeeded, when all have run, and when one has ended badly."""
         given = {"on_success": on_success, "on_complete": on_complete, "on_death": on_death}
         callbacks = {
-            event: self.client.packer.check_timeless(event, call)
+            event: self.client.builder.check_timeless(event, call)
             for event, call in given.items()
             if call is not None
         }
@@ -201,7 +199,7 @@ class App:
         name: str | None = None,
     ) -> None:
         """Enqueue `call` at each tick, once, for as long as a worker's code says so."""
-        self.declared.add(schedule(self.client.packer, expression, call, tz, catch_up), name)
+        self.declared.add(schedule(self.client.builder, expression, call, tz, catch_up), name)
 
     @overload
     def tenant_policy(self, function: Policy, /) -> TenantPolicy: ...
@@ -211,8 +209,8 @@ class App:
     ) -> Callable[[Policy], TenantPolicy]: ...
     def tenant_policy(self, function: Any = None, /, **options: Any) -> Any:
         """Let a function, `def` or `async def`, say whether a tenant's job may go ahead."""
-        from fairkiq.policy.engine import Engine
-        from fairkiq.policy.policy import TenantPolicy
+        from fairkiq.features.policy.evaluator import PolicyEvaluator
+        from fairkiq.features.policy.policy import TenantPolicy
 
         checked = policy_options(options)
 
@@ -220,12 +218,18 @@ class App:
             checks.function("A tenant policy", function, "request")
             if self.policy:
                 raise ConfigError(
-                    f"The app already has the tenant policy {self.policy.asker.name}. "
+                    f"The app already has the tenant policy {self.policy.caller.name}. "
                     "Combine the two in one function."
                 )
-            self.policy = Engine(
-                function, checked, self.store, self.wire, self.registry.jobs, self.hooks
+            self.policy = policy = PolicyEvaluator(
+                function,
+                checked,
+                self.store,
+                self.catalog.serializer,
+                self.catalog.jobs,
+                self.hooks,
             )
+            self.metrics.meter.policy_counts = lambda: structs.asdict(policy.counters.snapshot())
             if checked.at != "run":
                 self.client.policy = self.policy
             return TenantPolicy(self.policy)
@@ -249,14 +253,14 @@ class App:
         self, cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]
     ) -> None:
         """Let arguments and results have this type. `encode` gives JSON, which `decode` gets."""
-        self.types.register(cls, encode, decode)
+        self.catalog.types.register(cls, encode, decode)
 
     def propagate(self, variable: ContextVar[Any], annotation: Any = Any) -> None:
         """Carry a context variable into jobs and their children.
 
         Give `annotation` if its values are not plain JSON.
         """
-        self.propagated.add(variable, annotation)
+        self.catalog.propagated.add(variable, annotation)
 
     def on[F: Callable[..., Any]](self, event: Event) -> Callable[[F], F]:
         """Add a hook. "error" and "death" hooks take (job, error); the others take nothing."""
@@ -280,13 +284,58 @@ class App:
         """A worker inside this program: `async with app.worker(concurrency=10): ...`."""
         require_unix("A worker")
         from fairkiq.worker.settings import worker_settings
-        from fairkiq.worker.worker import Worker
 
         settings = worker_settings(options, "app.worker()")
-        self.assume("worker")
+        self.configure_role("worker")
         require_real_threads()
         mark_child_processes(lambda: bool(self.policy))
-        return Worker(self, settings)
+        return self._wire_worker(settings)
+
+    def _wire_worker(self, settings: Settings) -> Worker:
+        # Imported here, since a producer needs none of it.
+        from fairkiq.features.cron.service import CronService
+        from fairkiq.features.cron.store import CronStore
+        from fairkiq.features.history.reporter import HistoryReporter
+        from fairkiq.features.history.store import HistoryStore
+        from fairkiq.features.policy.check import PolicyCheck
+        from fairkiq.features.policy.held_jobs import HeldJobPoller
+        from fairkiq.features.policy.service import PolicyService
+        from fairkiq.features.policy.store import PolicyStore
+        from fairkiq.sidekiq.stager import Stager
+        from fairkiq.store.redis.client import RedisClient
+        from fairkiq.worker.executor import Executor
+        from fairkiq.worker.services import ContextService, ResourceService, Service
+        from fairkiq.worker.threads import Threads
+        from fairkiq.worker.worker import Worker
+
+        catalog, store, threads = self.catalog, self.store.get(), Threads()
+        config = settings.config(catalog.queues, catalog.jobs)
+        served = (job for job in catalog.jobs.values() if config.queues.keys() & job.queues)
+        store.check_worker(config, served)
+        if self.declared.schedules:
+            store.require("cron")
+
+        scopes = self.hooks.around_callbacks
+        policy = self.policy if self.policy and self.policy.options.at != "enqueue" else None
+        held = HeldJobPoller(store.feature(PolicyStore).held_jobs(config.queues), policy)
+        services: list[Service] = [ContextService(self.metrics.serving(config.queues)), held]
+        with suppress(Unsupported):  # only Redis has these
+            router = Router(catalog.jobs, catalog.serializer, scopes)
+            prepare = partial(call_within, scopes, self.client.prepare)
+            services += [
+                Stager(store.feature(RedisClient), config, router, threads.call),
+                CronService(
+                    catalog, self.declared, store.feature(CronStore), prepare, threads.call
+                ),
+                HistoryReporter(catalog, store.feature(HistoryStore), threads.call),
+            ]
+        if self.policy:
+            services.append(PolicyService(self.policy))
+        services.append(ResourceService(self.resources, threads.within(scopes)))
+
+        executor = Executor(catalog, self.worker_middleware, self.hooks)
+        check = partial(PolicyCheck, policy, held) if policy else None
+        return Worker(config, settings.timeout, store, executor, threads, services, check)
 
     def close(self) -> None:
         """Close this process's connections. The next enqueue opens new ones."""
@@ -309,7 +358,7 @@ class App:
         """Import every module under `jobs`, as a worker does."""
         self.discovery.import_all()
 
-    def assume(self, role: Role) -> None:
+    def configure_role(self, role: Role) -> None:
         """Set this process up for a role. An enqueue and a worker do so by themselves."""
         self._configure_for(role)
         if role == "worker":
@@ -334,7 +383,7 @@ class App:
 
     def _producer(self) -> StoreProducer:
         if self._role is None:
-            self.assume("client")
+            self.configure_role("client")
         elif self._configuration[self._role]:
             self._configure_for(self._role)
-        return self.store.backend().producer
+        return self.store.get().producer

@@ -1,17 +1,17 @@
-"""A consumer with no worker around it, so that a test decides every exchange."""
+"""A consumer with no worker around it, so that a test decides every ack and claim."""
 
 from contextlib import asynccontextmanager
 
-from fairkiq.core.outcome import Parcel
-from fairkiq.core.registry import QueueSpec
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.outcome import EncodedJob
 from fairkiq.worker.settings import Settings
 
 
-class Hand:
+class ManualWorker:
     def __init__(self, app, queues):
-        self.terms = Settings(lease=600).terms(queues)
-        self.consumer = app.store.backend().consumer(self.terms, self)
-        self.exchange = self.consumer.exchange
+        self.config = Settings(lease=600).config(queues)
+        self.consumer = app.store.get().consumer(self.config, self)
+        self.ack_and_claim = self.consumer.ack_and_claim
         self.woken = False
         self.cancelled = []
 
@@ -24,25 +24,22 @@ class Hand:
     def cancel(self, tokens):
         self.cancelled += tokens
 
-    async def lanes(self, payloads):
-        return [None] * len(payloads)
-
 
 @asynccontextmanager
 async def consumer_of(app, **queues):
-    hand = Hand(app, queues or {"a": QueueSpec(), "b": QueueSpec()})
+    worker = ManualWorker(app, queues or {"a": QueueSpec(), "b": QueueSpec()})
     try:
-        await hand.consumer.open()
-        yield hand
+        await worker.consumer.open()
+        yield worker
     finally:
-        await hand.consumer.close()
+        await worker.consumer.close()
         async with leases_of(app) as leases:
-            await leases.release(hand.identity, crashed=False)
+            await leases.release(worker.identity, crashed=False)
 
 
 @asynccontextmanager
 async def leases_of(app):
-    leases = app.store.backend().leases()
+    leases = app.store.get().leases()
     try:
         yield leases
     finally:
@@ -51,5 +48,5 @@ async def leases_of(app):
 
 def push(app, *lanes):
     """A job for each lane, whose payload is its position."""
-    parcels = [Parcel(str(n), "job", str(n).encode(), lane) for n, lane in enumerate(lanes)]
-    app.store.backend().producer.push(parcels)
+    jobs = [EncodedJob(str(n), "job", str(n).encode(), lane) for n, lane in enumerate(lanes)]
+    app.store.get().producer.push(jobs)

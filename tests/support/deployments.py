@@ -6,7 +6,7 @@ from contextlib import suppress
 import redis
 from redis.crc import key_slot
 
-from fairkiq.backends.redis.embedded import server_program
+from fairkiq.store.redis.embedded import server_program
 from support.programs import lacking
 from support.server import Server, free_port
 from support.waiting import wait_for

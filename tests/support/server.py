@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import redis
 
-from fairkiq.backends.redis.embedded import server_program
+from fairkiq.store.redis.embedded import server_program
 from support.waiting import wait_for
 
 LASTING = (

@@ -15,7 +15,7 @@ import redis
 
 import fairkiq
 from fairkiq import Limit
-from fairkiq.backends.redis.keys import FORMAT
+from fairkiq.store.redis.keys import FORMAT
 from support.server import Server
 from support.waiting import until
 

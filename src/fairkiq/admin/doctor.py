@@ -1,18 +1,17 @@
 """Looks for what loses or strands jobs."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from fairkiq.admin.job_info import UNREADABLE
-from fairkiq.admin.pages import MAX_COUNT
-from fairkiq.backends.protocol import DEAD_MAX_JOBS
-from fairkiq.core.errors import StoreError
-
-if TYPE_CHECKING:
-    from fairkiq.admin.admin import Admin
-    from fairkiq.backends.redis.inspection.inspection import Inspection
+from fairkiq.admin.overview import Overview
+from fairkiq.admin.selection import Selection
+from fairkiq.admin.store import AdminStore
+from fairkiq.job.errors import StoreError
+from fairkiq.job.util.pages import MAX_COUNT
+from fairkiq.store.protocol import DEAD_MAX_JOBS
 
 SAMPLE = 200  # jobs of each queue, and of each other place
 NEARLY_FULL = 0.9
@@ -24,15 +23,14 @@ class Finding(Struct, frozen=True):
     message: str
 
 
-def examine(
-    admin: Admin, inspection: Inspection, name: str, own_jobs: Iterable[str]
-) -> Iterator[Finding]:
+def examine_store(admin_store: AdminStore, name: str) -> Iterator[Finding]:
+    """The first finding says whether the store can be used at all."""
     try:
-        info = inspection.server()
-        if inspection.has_newer_format():
+        info = admin_store.server()
+        if admin_store.has_newer_format():
             yield Finding("store", "problem", f"{name} holds a newer format. Upgrade fairkiq.")
             return
-        inspection.try_a_write()
+        admin_store.try_a_write()
     except StoreError as error:
         yield Finding("store", "problem", str(error))
         return
@@ -43,8 +41,6 @@ def examine(
         yield Finding(
             "settings", "warning", "INFO is denied, so check eviction and persistence yourself."
         )
-    # With neither code nor workers, all that is known is what workers once had.
-    yield from _work(admin, {*own_jobs, *inspection.fleet.jobs()} or admin.job_names().keys())
 
 
 def _server(info: dict[str, str]) -> Iterator[Finding]:
@@ -75,8 +71,9 @@ def _server(info: dict[str, str]) -> Iterator[Finding]:
         )
 
 
-def _work(admin: Admin, with_code: Iterable[str]) -> Iterator[Finding]:
-    now = admin.overview()
+def examine_jobs(
+    now: Overview, jobs: Callable[..., Selection], with_code: Iterable[str]
+) -> Iterator[Finding]:
     queues = now.queues(count=MAX_COUNT)
     if unserved := [f"{queue.name} ({queue.waiting:,})" for queue in queues if queue.unserved]:
         yield Finding("queues", "problem", f"No worker serves {', '.join(unserved)}.")
@@ -94,8 +91,8 @@ def _work(admin: Admin, with_code: Iterable[str]) -> Iterator[Finding]:
     workers = now.workers(count=MAX_COUNT)
     rubys = {queue for worker in workers if worker.kind == "sidekiq" for queue in worker.queues}
     known = {*with_code, UNREADABLE}
-    samples = [admin.jobs(place) for place in ("scheduled", "retrying", "held")]
-    samples += [admin.jobs("waiting", queue=queue.name) for queue in queues if queue.waiting]
+    samples = [jobs(place) for place in ("scheduled", "retrying", "held")]
+    samples += [jobs("waiting", queue=queue.name) for queue in queues if queue.waiting]
     unknown = {
         job.job
         for sample in samples

@@ -5,18 +5,20 @@ import reprlib
 import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache, partial
 from itertools import islice
 from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from fairkiq.admin.masking import MASK, Masker
-from fairkiq.core.errors import BadPayload
-from fairkiq.core.outcome import Lane
-from fairkiq.core.registry import Registry
-from fairkiq.core.retry import attempt_of, backtrace_lines
-from fairkiq.core.routing import Router
-from fairkiq.core.wire import Fields, Wire, epoch_seconds
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.errors import BadPayload
+from fairkiq.job.outcome import Lane
+from fairkiq.job.payload import DecodedJob, RawFields, Serializer, epoch_seconds
+from fairkiq.job.retry import attempt_of, backtrace_lines
+from fairkiq.job.routing import Router
+from fairkiq.job.util.masking import MASK, Masker
+from fairkiq.sidekiq.activejob import adapt
 
 Place = Literal["waiting", "running", "scheduled", "retrying", "dead", "held"]
 PLACES: tuple[Place, ...] = ("waiting", "running", "scheduled", "retrying", "dead", "held")
@@ -63,7 +65,7 @@ class JobInfo(Struct, frozen=True):
     def backtrace(self) -> list[str]:
         """Innermost first."""
         try:
-            stored = Fields(self.payload).get("error_backtrace") or []
+            stored = RawFields(self.payload).get("error_backtrace") or []
             lines = stored if isinstance(stored, list) else backtrace_lines(stored)
         except BadPayload, ValueError, TypeError, zlib.error:
             return []
@@ -82,7 +84,7 @@ class JobInfo(Struct, frozen=True):
     def masked(self, parameters: Mapping[str, Sequence[str]]) -> JobInfo:
         masker = Masker()
         args = masker.arguments(self.args, parameters.get(self.job, ()))
-        if args and Fields(self.payload).get("encrypt"):  # Sidekiq Enterprise's last argument
+        if args and RawFields(self.payload).get("encrypt"):  # Sidekiq Enterprise's last argument
             args[-1] = MASK
         kwargs, custom = masker.value(self.kwargs), masker.value(self.custom)
         message = self.error_message and masker.text(self.error_message)
@@ -91,20 +93,20 @@ class JobInfo(Struct, frozen=True):
         )
 
 
-class Reader:
-    def __init__(self, wire: Wire, registry: Registry) -> None:
-        self._wire = wire
-        self._router = Router(registry.jobs, wire)
+class JobReader:
+    def __init__(self, serializer: Serializer, catalog: Catalog) -> None:
+        self._serializer = serializer
+        self._router = Router(catalog.jobs, serializer)
 
     def read(
         self, place: Place, payload: bytes, lane: Lane | None, at: float | None, **more: Any
     ) -> JobInfo:
         """`lane` is given where the job's place says what it is."""
         try:
-            envelope, fields = self._wire.read(payload), Fields(payload)
+            decoded, fields = self._serializer.read(payload), RawFields(payload)
             details: dict[str, Any] = {
                 "created_at": _moment(fields.get("created_at")),
-                "failed_at": _moment(fields.get("retried_at") or envelope.failed_at),
+                "failed_at": _moment(fields.get("retried_at") or decoded.failed_at),
                 "error_class": _text(fields.get("error_class")),
                 "error_message": _text(fields.get("error_message")),
             }
@@ -126,21 +128,21 @@ class Reader:
                 **more,
             )
         if lane is None:
-            queue = _text(envelope.queue) or "default"
-            lane = Lane(queue, envelope.ours.priority or 0, self._router.tenant_of(payload))
+            queue = _text(decoded.queue) or "default"
+            lane = Lane(queue, decoded.meta.priority or 0, self._router.tenant_of(payload))
         return JobInfo(
             place,
-            envelope.jid or _digest(payload),
-            envelope.name,
+            decoded.jid or _digest(payload),
+            decoded.name,
             lane.queue,
             lane.tenant,
             lane.priority,
-            envelope.args,
-            envelope.kwargs,
-            envelope.custom,
-            attempt_of(envelope),
-            _moment(at or envelope.enqueued_at),
-            batch=envelope.ours.batch,
+            decoded.args,
+            decoded.kwargs,
+            decoded.custom,
+            attempt_of(decoded),
+            _moment(at or decoded.enqueued_at),
+            batch=decoded.meta.batch,
             payload=payload,
             **details,
             **more,
@@ -158,3 +160,22 @@ def _text(value: object) -> str | None:
 
 def _digest(payload: bytes) -> str:
     return "#" + hashlib.blake2s(payload, digest_size=12).hexdigest()
+
+
+_serializer_for = cache(partial(Serializer, adapt=adapt))
+
+
+class StoreSerializer(Serializer):
+    def __init__(self, usual_key: str, keys_by_job: Mapping[str, str], max_size: int) -> None:
+        self.tenant_key, self.max_size = usual_key, max_size
+        self._keys = keys_by_job
+
+    def tenant_key_of(self, job: str) -> str:
+        return self._keys.get(job, self.tenant_key)
+
+    def read(self, payload: bytes) -> DecodedJob:
+        decoded = _serializer_for(self.tenant_key, self.max_size).read(payload)
+        key = self.tenant_key_of(decoded.name)
+        return (
+            decoded if key == self.tenant_key else _serializer_for(key, self.max_size).read(payload)
+        )

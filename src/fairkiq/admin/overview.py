@@ -5,22 +5,20 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from heapq import nlargest, nsmallest
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from fairkiq.admin.pages import COUNT, Page, page_at, span
-from fairkiq.admin.rows import Narrowed, QueueInfo, TenantInfo, Totals, WorkerInfo
-from fairkiq.core import checks
-from fairkiq.core.history import MINUTE, USAGE_WINDOW
-from fairkiq.core.registry import Registry
-from fairkiq.core.routing import Router
-from fairkiq.core.stats import QueueLoad, TenantLoad
-from fairkiq.core.wire import epoch_seconds
-
-if TYPE_CHECKING:
-    from fairkiq.backends.protocol import History
-    from fairkiq.backends.redis.inspection.fleet import Process
-    from fairkiq.backends.redis.inspection.inspection import Inspection
-    from fairkiq.backends.redis.survey import Survey
+from fairkiq.admin.rows import QueueInfo, QueueRule, TenantInfo, Totals, WorkerInfo
+from fairkiq.admin.store import AdminStore
+from fairkiq.features.history.figures import MINUTE, USAGE_WINDOW
+from fairkiq.features.history.store import HistoryStore
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.payload import epoch_seconds
+from fairkiq.job.routing import Router
+from fairkiq.job.util import checks
+from fairkiq.job.util.pages import COUNT, Page, page_at, span
+from fairkiq.sidekiq.processes import SidekiqProcess
+from fairkiq.store.protocol import QueueLoad, TenantLoad
+from fairkiq.store.redis.queue_stats import QueueStats
 
 TenantOrder = Literal["waiting", "running", "held", "share", "failures", "latency", "name"]
 TENANT_ORDERS = ("waiting", "running", "held", "share", "failures", "latency", "name")
@@ -32,17 +30,20 @@ class Overview:
     """Each part of the store is read once, so make another for fresh figures."""
 
     def __init__(
-        self, inspection: Inspection, history: History, registry: Registry, router: Router
+        self, admin_store: AdminStore, history: HistoryStore, catalog: Catalog, router: Router
     ) -> None:
-        self._inspection = inspection
+        self._admin_store = admin_store
         self._history = history
-        self._registry = registry
+        self._catalog = catalog
         self._router = router
 
     def totals(self) -> Totals:
-        queues, infos = self._survey.queues.values(), [p.info for p in self._processes if p.info]
+        queues, infos = (
+            self._queue_stats.queues.values(),
+            [p.info for p in self._processes if p.info],
+        )
         return Totals(
-            **self._inspection.counts(),
+            **self._admin_store.counts(),
             waiting=sum(queue.backlog + queue.paused for queue in queues),
             held=sum(queue.held for queue in queues),
             running=sum(len(process.work) for process in self._processes),
@@ -54,14 +55,14 @@ class Overview:
     def queues(self, cursor: str | None = None, count: int = COUNT) -> Page[QueueInfo]:
         """The fullest first."""
         loads, infos = (
-            self._survey.queues,
+            self._queue_stats.queues,
             [p.info for p in self._processes if p.info and not p.quiet],
         )
         anyones = Counter(queue for info in infos for queue in info.queues)
         ours = {queue for info in infos if "fairkiq" in info.labels for queue in info.queues}
         running = Counter(work.lane.queue for process in self._processes for work in process.work)
         ruled = filter(None, self._scopes.get(None, ()))
-        known = (self._registry.queues, self._inspection.plain_queues(), ruled, anyones)
+        known = (self._catalog.queues, self._admin_store.plain_queues(), ruled, anyones)
         every = {name: loads.get(name) or QueueLoad() for name in {*loads, *running}.union(*known)}
         where = span(cursor, count)
         names = sorted(every, key=lambda name: (-every[name].backlog - every[name].paused, name))[
@@ -89,13 +90,13 @@ class Overview:
                 rule.get("tenant_limit", rule.get("declared_tenant_limit")),
             )
 
-        rules = self._inspection.rules_of((None, name) for name in names)
+        rules = self._admin_store.rules_of((None, name) for name in names)
         return page_at(where, list(map(info, names, rules)), len(every))
 
     def has_queue(self, name: str) -> bool:
         served = [process.info.queues for process in self._processes if process.info]
-        return name in self._inspection.plain_queues().union(
-            self._survey.queues, self._registry.queues, *served
+        return name in self._admin_store.plain_queues().union(
+            self._queue_stats.queues, self._catalog.queues, *served
         )
 
     def tenants(
@@ -108,7 +109,7 @@ class Overview:
     ) -> Page[TenantInfo]:
         """Those with jobs, recent work or a setting. `search` is a part of the id."""
         checks.one_of(*TENANT_ORDERS)("order", order)
-        loads, running, shares = self._survey.tenants, self._running, self._shares
+        loads, running, shares = self._queue_stats.tenants, self._running, self._shares
         ids = {*loads, *running, *shares, *self._failures, *filter(None, self._scopes)}
         if search := search.strip().casefold():
             ids = {id for id in ids if search in id.casefold()}
@@ -135,7 +136,7 @@ class Overview:
 
     def paused_tenants(self) -> list[TenantInfo]:
         """Those that have jobs waiting, the fullest first."""
-        loads = self._survey.tenants
+        loads = self._queue_stats.tenants
         waiting = {id: loads[id].waiting for id in self._scopes if id in loads and id}
         fullest = self.tenants_named(nlargest(LOOK_FOR_PAUSES, waiting, waiting.__getitem__))
         return [one for one in fullest if one.waiting and (one.paused or one.paused_in)]
@@ -143,15 +144,15 @@ class Overview:
     def tenants_named(self, ids: list[str]) -> list[TenantInfo]:
         scopes = [(id, queue) for id in ids for queue in self._scopes.get(id, ()) if queue]
         narrowed = defaultdict(list)
-        for (id, queue), rule in zip(scopes, self._inspection.rules_of(scopes), strict=True):
-            narrowed[id].append(Narrowed(queue, **rule))
+        for (id, queue), rule in zip(scopes, self._admin_store.rules_of(scopes), strict=True):
+            narrowed[id].append(QueueRule(queue, **rule))
 
         def info(id: str, rule: dict[str, Any]) -> TenantInfo:
-            load = self._survey.tenants.get(id) or TenantLoad()
+            load = self._queue_stats.tenants.get(id) or TenantLoad()
             now = (self._running[id], self._shares.get(id, 0.0), self._failures[id], narrowed[id])
             return TenantInfo(id or None, load.waiting, load.held, load.latency, *now, **rule)
 
-        return list(map(info, ids, self._inspection.rules_of((id, None) for id in ids)))
+        return list(map(info, ids, self._admin_store.rules_of((id, None) for id in ids)))
 
     def workers(self, cursor: str | None = None, count: int = COUNT) -> Page[WorkerInfo]:
         workers = [
@@ -176,16 +177,16 @@ class Overview:
         return page_at(where := span(cursor, count), workers[where], len(workers))
 
     @cached_property
-    def _survey(self) -> Survey:
-        return self._inspection.survey()
+    def _queue_stats(self) -> QueueStats:
+        return self._admin_store.queue_stats()
 
     @cached_property
     def _scopes(self) -> dict[str | None, list[str | None]]:
-        return self._inspection.scopes()
+        return self._admin_store.scopes()
 
     @cached_property
-    def _processes(self) -> list[Process]:
-        fleet = self._inspection.fleet
+    def _processes(self) -> list[SidekiqProcess]:
+        fleet = self._admin_store.fleet
         return fleet.processes(fleet.identities())
 
     @cached_property
@@ -206,7 +207,7 @@ class Overview:
 
     @cached_property
     def _now(self) -> float:
-        return self._inspection.now()
+        return self._admin_store.now()
 
     @property
     def _last_minutes(self) -> tuple[int, int]:

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fairkiq.core import formats
-from fairkiq.core.limit import Limit
+from fairkiq.admin import formats
+from fairkiq.job.limit import Limit
 
 
 class Totals(Struct, frozen=True):
@@ -40,7 +40,7 @@ class QueueInfo(Struct, frozen=True):
     tenant_limit: Limit | None
 
 
-class Narrowed(Struct, frozen=True):
+class QueueRule(Struct, frozen=True):
     """A tenant's settings for one queue."""
 
     queue: str
@@ -64,7 +64,7 @@ class TenantInfo(Struct, frozen=True):
     """Of the worker time that was used in the last minute or two, from 0 to 1."""
     failures: int
     """Runs that failed in that time."""
-    narrowed: list[Narrowed]
+    narrowed: list[QueueRule]
     paused: bool = False
     weight: float | None = None
     limit: Limit | None = None
@@ -80,7 +80,7 @@ class TenantInfo(Struct, frozen=True):
         return "; ".join(filter(None, (_in_words(self), *narrowed)))
 
 
-def _in_words(rule: TenantInfo | Narrowed) -> str:
+def _in_words(rule: TenantInfo | QueueRule) -> str:
     weight = f"weight {rule.weight:g}" if rule.weight else ""
     backlog = f"backlog up to {rule.max_backlog:,}" if rule.max_backlog else ""
     return ", ".join(filter(None, (weight, formats.limit(rule.limit), backlog)))

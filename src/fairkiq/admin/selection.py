@@ -8,22 +8,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
-from fairkiq.admin.job_info import UNREADABLE, JobInfo, Place, Reader
-from fairkiq.admin.pages import COUNT, Page, checked_count, page_at, span
-from fairkiq.core import checks
-from fairkiq.core.cron import NEVER
-from fairkiq.core.errors import BadPayload, ConfigError
-from fairkiq.core.outcome import Lane, Parcel
-from fairkiq.core.wire import Fields
-
-if TYPE_CHECKING:
-    from fairkiq.backends.redis.inspection.inspection import Inspection
-    from fairkiq.backends.redis.inspection.shelves import Spot, Stored
+from fairkiq.admin.job_info import UNREADABLE, JobInfo, JobReader, Place
+from fairkiq.admin.job_search import Cursor, StoredJob
+from fairkiq.admin.store import AdminStore
+from fairkiq.job.errors import BadPayload, ConfigError
+from fairkiq.job.outcome import EncodedJob, Lane
+from fairkiq.job.payload import RawFields
+from fairkiq.job.retry import NEVER
+from fairkiq.job.util import checks
+from fairkiq.job.util.pages import COUNT, Page, checked_count, page_at, span
 
 AT_ONCE = 150
 _is_score = re.compile(r"-?(inf|[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,2})?)").fullmatch
@@ -33,7 +31,7 @@ APPLIES_TO = {
     "run_now": ("scheduled", "retrying", "dead", "held"),
     "set_priority": ("waiting",),
 }
-Remake = Callable[["Stored", JobInfo], Parcel | None]
+Remake = Callable[[StoredJob, JobInfo], EncodedJob | None]
 """What takes a job's place, or None to leave it."""
 Progress = Callable[[int], object]
 """Is told how many jobs have been changed so far. It may raise to end the work there."""
@@ -76,14 +74,14 @@ class Selection:
 
     def __init__(
         self,
-        inspection: Inspection,
-        reader: Reader,
+        admin_store: AdminStore,
+        reader: JobReader,
         place: Place,
         filters: Filters,
         marks: Counter[int] | None = None,
     ) -> None:
-        self._inspection = inspection
-        self._shelves = inspection.shelves
+        self._admin_store = admin_store
+        self._search_keys = admin_store.job_search
         self._reader = reader
         self.place = place
         self.filters = filters
@@ -95,7 +93,7 @@ class Selection:
 
     def only(self, marks: Iterable[int]) -> Selection:
         """Those of these jobs that are still as they were; see `JobInfo.mark`."""
-        return Selection(self._inspection, self._reader, self.place, self.filters, Counter(marks))
+        return Selection(self._admin_store, self._reader, self.place, self.filters, Counter(marks))
 
     def page(
         self, cursor: str | None = None, count: int = COUNT, within: float = math.inf
@@ -105,14 +103,14 @@ class Selection:
             where, running = span(cursor, count), self._running()
             return page_at(where, running[where], len(running))
         deadline, items = time.monotonic() + within, list[JobInfo]()
-        spot: Spot | None = self._spot(cursor)
+        position: Cursor | None = self._position(cursor)
         count = checked_count(count)
-        while spot and len(items) < count:
-            found, spot = self._search(spot, min(AT_ONCE, count - len(items)))
+        while position and len(items) < count:
+            found, position = self._search(position, min(AT_ONCE, count - len(items)))
             items += [info for _, info in found]
             if time.monotonic() > deadline:
                 break
-        return Page(items, _cursor(spot) if spot else None)
+        return Page(items, _cursor(position) if position else None)
 
     def __iter__(self) -> Iterator[JobInfo]:
         page = self.page(count=AT_ONCE)
@@ -144,14 +142,16 @@ class Selection:
         """Enqueue them ahead of their time. The policy is asked again about held ones."""
         self.check("run_now")
 
-        def enqueued(stored: Stored, info: JobInfo) -> Parcel | None:
-            fields = Fields(info.payload)
+        def enqueued(stored: StoredJob, info: JobInfo) -> EncodedJob | None:
+            fields = RawFields(info.payload)
             changes: dict[str, Any] = {"enqueued_at": time.time()}
             if self.place in ("retrying", "dead") and info.attempt > 1:
                 changes["retry_count"] = info.attempt - 3  # one less than it was
             ours = {"expires_at": NEVER} if b'"expires' in info.payload else {}
-            lane = Lane(info.queue)  # its plain list is right for any worker, Ruby's too
-            return Parcel(info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True)
+            lane = Lane(info.queue)  # its Sidekiq queue is right for any worker, Ruby's too
+            return EncodedJob(
+                info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True
+            )
 
         return self._change(enqueued, progress, near)
 
@@ -162,12 +162,12 @@ class Selection:
         self.check("set_priority")
         checks.priority("priority", priority)
 
-        def reranked(stored: Stored, info: JobInfo) -> Parcel | None:
+        def reranked(stored: StoredJob, info: JobInfo) -> EncodedJob | None:
             if info.priority == priority:
                 return None
-            payload = Fields(info.payload).rewritten({}, {"priority": priority})
+            payload = RawFields(info.payload).rewritten({}, {"priority": priority})
             lane = Lane(info.queue, priority, info.tenant)
-            return Parcel(info.jid, info.job, payload, lane, remote=stored.lane is None)
+            return EncodedJob(info.jid, info.job, payload, lane, remote=stored.lane is None)
 
         return self._change(reranked, progress, near)
 
@@ -190,47 +190,50 @@ class Selection:
             return changed
         finally:
             if changed and self.place in ("waiting", "held"):
-                self._inspection.forget_survey()
+                self._admin_store.forget_queue_stats()
 
     def _pass(self, remake: Remake | None, start: str | None) -> Iterator[int]:
-        spot: Spot | None = self._spot(start)
-        while spot:
-            found, spot = self._search(spot, 1 if start else AT_ONCE)
-            jobs, parcels = [], []
+        position: Cursor | None = self._position(start)
+        while position:
+            found, position = self._search(position, 1 if start else AT_ONCE)
+            jobs, encoded_jobs = [], []
             for stored, info in found:
                 with suppress(BadPayload):  # which can only be deleted
                     if remake is None:
                         jobs.append(stored)
-                    elif info.job != UNREADABLE and (parcel := remake(stored, info)):
+                    elif info.job != UNREADABLE and (encoded := remake(stored, info)):
                         jobs.append(stored)
-                        parcels.append(parcel)
-            taken = self._shelves.take(jobs, parcels if remake else None)
-            if spot:  # those that were counted in its offset are gone
+                        encoded_jobs.append(encoded)
+            taken = self._search_keys.take(jobs, encoded_jobs if remake else None)
+            if position:  # those that were counted in its offset are gone
                 gone = sum(
-                    (job.spot.name, job.spot.score) == (spot.name, spot.score) for job in jobs
+                    (job.position.name, job.position.score) == (position.name, position.score)
+                    for job in jobs
                 )
-                spot = structs.replace(spot, offset=spot.offset - min(gone, taken))
+                position = structs.replace(position, offset=position.offset - min(gone, taken))
             yield taken
 
-    def _search(self, spot: Spot, most: int) -> tuple[list[tuple[Stored, JobInfo]], Spot | None]:
+    def _search(
+        self, position: Cursor, most: int
+    ) -> tuple[list[tuple[StoredJob, JobInfo]], Cursor | None]:
         filters = self.filters
-        words = filters.words(tenant_is_in_payload=spot.kind in ("set", "inbox"))
-        stretch = self._shelves.scan(spot, filters.tenant, filters.queue, words, most)
+        words = filters.words(tenant_is_in_payload=position.kind in ("set", "sidekiq_queue"))
+        stretch = self._search_keys.scan(position, filters.tenant, filters.queue, words, most)
         found = []
         for stored in stretch.found:
-            at = float(stored.spot.score) if stored.spot.kind == "set" else None
+            at = float(stored.position.score) if stored.position.kind == "set" else None
             info = self._reader.read(
-                self.place, stored.payload, stored.lane, at, cursor=_cursor(stored.spot)
+                self.place, stored.payload, stored.lane, at, cursor=_cursor(stored.position)
             )
-            if stored.spot.kind == "inbox":
-                info = structs.replace(info, queue=stored.spot.name)
+            if stored.position.kind == "sidekiq_queue":
+                info = structs.replace(info, queue=stored.position.name)
             if filters.accept(info) and (self._marks is None or info.mark in self._marks):
                 found.append((stored, info))
         return found, stretch.next
 
     def _running(self) -> list[JobInfo]:
         """The longest first."""
-        fleet, read = self._inspection.fleet, self._reader.read
+        fleet, read = self._admin_store.fleet, self._reader.read
         work = [
             (one, process.identity)
             for process in fleet.processes(fleet.identities(), payloads=True)
@@ -248,15 +251,17 @@ class Selection:
         )
         return list(filter(self.filters.accept, infos))
 
-    def _spot(self, cursor: str | None) -> Spot:
-        start = self._shelves.start(self.place)
+    def _position(self, cursor: str | None) -> Cursor:
+        start = self._search_keys.start(self.place)
         if not cursor:
             return start
         with suppress(ValueError):
-            spot = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=type(start))
-            is_sound = 0 <= spot.offset < 2**40 and _is_score(spot.score or "0")
-            if is_sound and self._shelves.is_in(self.place, spot):
-                return spot
+            position = msgspec.json.decode(
+                base64.urlsafe_b64decode(cursor + "=="), type=type(start)
+            )
+            is_sound = 0 <= position.offset < 2**40 and _is_score(position.score or "0")
+            if is_sound and self._search_keys.is_in(self.place, position):
+                return position
         return checks.refuse("cursor", cursor, "one that this listing has given")
 
     def check(self, action: str) -> None:
@@ -266,5 +271,5 @@ class Selection:
             )
 
 
-def _cursor(spot: Spot) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode(spot)).decode().rstrip("=")
+def _cursor(position: Cursor) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")

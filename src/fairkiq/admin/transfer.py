@@ -11,15 +11,15 @@ from typing import Any
 import msgspec
 
 from fairkiq.admin.job_info import UNREADABLE, JobInfo
-from fairkiq.backends.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
-from fairkiq.core import checks
-from fairkiq.core.errors import ArgumentError, BadPayload, FairkiqError
-from fairkiq.core.outcome import Lane, Parcel
-from fairkiq.core.registry import Registry
-from fairkiq.core.tenants import TENANT_KEY, tenant_id
-from fairkiq.core.text import show, suggest
-from fairkiq.core.values import encode, too_large
-from fairkiq.core.wire import Fields, Ours, Wire
+from fairkiq.job.arguments.codec import encode, too_large
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.errors import ArgumentError, BadPayload, FairkiqError
+from fairkiq.job.outcome import EncodedJob, Lane
+from fairkiq.job.payload import Meta, RawFields, Serializer
+from fairkiq.job.tenants import TENANT_KEY, tenant_id
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import show, suggest
+from fairkiq.store.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 
 # An imported job starts afresh: with all its retries, and with no lock, batch or record.
 FORGOTTEN = (
@@ -60,28 +60,30 @@ def line_of(job: JobInfo, tenant_key: str) -> bytes | None:
         changes[tenant_key] = job.tenant
     if job.at and job.place in ("scheduled", "retrying"):
         changes["at"] = job.at.timestamp()
-    line = Fields(job.payload).rewritten(
+    line = RawFields(job.payload).rewritten(
         changes, {"priority": job.priority} if job.priority else {}
     )
     return line.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n"  # which can only be white space
 
 
-def parcels_in(lines: Iterable[bytes], wire: Wire, registry: Registry) -> Iterator[Parcel]:
+def encoded_jobs_in(
+    lines: Iterable[bytes], serializer: Serializer, catalog: Catalog
+) -> Iterator[EncodedJob]:
     for number, line in enumerate(lines, 1):
         try:
             if text := line.decode("utf-8-sig").strip():
-                yield _parcel(text.encode(), wire, registry)
+                yield _encoded(text.encode(), serializer, catalog)
         except UnicodeDecodeError:
             raise ArgumentError(f"Line {number:,} is not UTF-8. Save the file as that.") from None
         except FairkiqError as error:
             raise ArgumentError(f"Line {number:,} is not a job: {error}") from None
 
 
-def in_pushes(parcels: Iterable[Parcel]) -> Iterator[list[Parcel]]:
+def in_pushes(encoded_jobs: Iterable[EncodedJob]) -> Iterator[list[EncodedJob]]:
     push, size = [], 0
-    for parcel in parcels:
-        push.append(parcel)
-        size += len(parcel.payload)
+    for encoded in encoded_jobs:
+        push.append(encoded)
+        size += len(encoded.payload)
         if len(push) == MAX_PUSH_JOBS or size >= MAX_PUSH_BYTES:
             yield push
             push, size = [], 0
@@ -89,34 +91,34 @@ def in_pushes(parcels: Iterable[Parcel]) -> Iterator[list[Parcel]]:
         yield push
 
 
-def _parcel(line: bytes, wire: Wire, registry: Registry) -> Parcel:
-    if len(line) > wire.max_size:
-        raise too_large("It", len(line), wire.max_size)
-    given = Fields(line)
+def _encoded(line: bytes, serializer: Serializer, catalog: Catalog) -> EncodedJob:
+    if len(line) > serializer.max_size:
+        raise too_large("It", len(line), serializer.max_size)
+    given = RawFields(line)
     fields: dict[str, Any] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-    _refuse_near_misses(fields, given, wire)
-    envelope = wire.read(line)
-    if spec := registry.jobs.get(checks.name("class", envelope.name)):
-        spec.signature.arrange(envelope.args, envelope.kwargs)
-        spec.signature.load(envelope.args, envelope.kwargs)
-    elif not envelope.queue:
-        raise BadPayload(f"it names no queue, and the job {envelope.name!r} is not known here.")
-    if envelope.tenant is not False:
-        tenant_id(wire.tenant_key_of(envelope.name), envelope.tenant)  # or it would be nobody's
-    queue = checks.queue("queue", envelope.queue or (spec and spec.queue))
+    _refuse_near_misses(fields, given, serializer)
+    decoded = serializer.read(line)
+    if spec := catalog.jobs.get(checks.name("class", decoded.name)):
+        spec.signature.arrange(decoded.args, decoded.kwargs)
+        spec.signature.load(decoded.args, decoded.kwargs)
+    elif not decoded.queue:
+        raise BadPayload(f"it names no queue, and the job {decoded.name!r} is not known here.")
+    if decoded.tenant is not False:
+        tenant_id(serializer.tenant_key_of(decoded.name), decoded.tenant)  # or it would be nobody's
+    queue = checks.queue("queue", decoded.queue or (spec and spec.queue))
     at = _time_in(given.get("at"))
     for name in (*FORGOTTEN, "fairkiq"):
         fields.pop(name, None)
-    jid, now = checks.name("jid", envelope.jid or os.urandom(12).hex()), time.time()
+    jid, now = checks.name("jid", decoded.jid or os.urandom(12).hex()), time.time()
     fields = {"created_at": now, **fields, "queue": queue, "jid": jid}
     if not at or at <= now:
         fields["enqueued_at"] = now
-    ours = {k: v for k, v in (given.get("fairkiq") or {}).items() if k in KEPT_OF_OURS}
-    if (deadline := envelope.ours.expires_at) and deadline > now:
-        ours["expires_at"] = deadline
-    if ours:
-        fields["fairkiq"] = ours
-    return Parcel(jid, envelope.name, encode(fields), Lane(queue), remote=True, at=at)
+    meta = {k: v for k, v in (given.get("fairkiq") or {}).items() if k in KEPT_OF_OURS}
+    if (deadline := decoded.meta.expires_at) and deadline > now:
+        meta["expires_at"] = deadline
+    if meta:
+        fields["fairkiq"] = meta
+    return EncodedJob(jid, decoded.name, encode(fields), Lane(queue), remote=True, at=at)
 
 
 def _time_in(value: object) -> float | None:
@@ -130,9 +132,9 @@ def _time_in(value: object) -> float | None:
     return None if value is None else checks.moment("at", value)
 
 
-def _refuse_near_misses(fields: Collection[str], given: Fields, wire: Wire) -> None:
+def _refuse_near_misses(fields: Collection[str], given: RawFields, serializer: Serializer) -> None:
     """A payload may have fields of any name, so one that was meant for us would pass unseen."""
-    tenant_key = wire.tenant_key_of(str(given.get("class")))
+    tenant_key = serializer.tenant_key_of(str(given.get("class")))
     known = {*FORGOTTEN, *KNOWN, tenant_key}
     instead = INSTEAD | dict.fromkeys(("tenant", TENANT_KEY), f'Write "{tenant_key}".')
     # What a Sidekiq or an export wrote has this field, and its middleware's own beside it.
@@ -146,6 +148,6 @@ def _refuse_near_misses(fields: Collection[str], given: Fields, wire: Wire) -> N
         if is_by_hand and (value := given.get(name)) is not None:
             check(name, value)
     for name in checks.mapping("fairkiq", given.get("fairkiq") or {}):
-        if name not in Ours.__struct_fields__:
-            hint = suggest(name, Ours.__struct_fields__)
+        if name not in Meta.__struct_encode_fields__:
+            hint = suggest(name, Meta.__struct_encode_fields__)
             raise BadPayload(f'"fairkiq" has no field {show(name)}.{hint}')

@@ -19,16 +19,16 @@ import msgspec
 from msgspec import Raw
 from msgspec.json import encode
 
-from fairkiq.backends.protocol import Backend, Profile
 from fairkiq.cli import logs
 from fairkiq.cli.config import Config
-from fairkiq.core.errors import FairkiqError, StoreError
-from fairkiq.core.logger import log
-from fairkiq.core.platform import require_real_threads
-from fairkiq.loader import load_app
+from fairkiq.cli.loader import load_app
+from fairkiq.job.errors import FairkiqError, StoreError
+from fairkiq.job.logger import log
+from fairkiq.job.util.platform import require_real_threads
 from fairkiq.metrics.totals import Increase, Summing
+from fairkiq.store.protocol import ProcessInfo, Store
 from fairkiq.worker.introspection import log_stacks
-from fairkiq.worker.process import KILL_GRACE, Report
+from fairkiq.worker.process import KILL_GRACE, WorkerReport
 from fairkiq.worker.supervisor import SIGNALS
 from fairkiq.worker.timeouts import WatchedExecutor
 from fairkiq.worker.worker import Worker
@@ -47,7 +47,7 @@ class Child:
         self._orphaned = self._logging_is_complete = False
         self._loop = _new_loop()
         self._worker: Worker | None = None
-        self._last_report: tuple[Backend, Profile] | None = None
+        self._last_report: tuple[Store, ProcessInfo] | None = None
         self._increases: deque[Increase] = deque()
 
     def run(self) -> None:
@@ -62,10 +62,10 @@ class Child:
         self._worker.retire_after(self._config.max_jobs, self._config.max_memory)
         if self._config.verbose:
             app.worker_middleware.add(logs.log_each_job)
-        backend = app.store.backend()
+        opened = app.store.get()
         if self._config.metrics_port:
-            app.metrics.export_to(Summing(app.metrics, self._increases.append))
-        report = partial(self._report, backend)
+            app.metrics.export_to(Summing(app.metrics.meter, self._increases.append))
+        report = partial(self._report, opened)
 
         gc.freeze()  # what the imports made is here to stay, so no collection need walk it
         asyncio.set_event_loop(self._loop)
@@ -80,13 +80,13 @@ class Child:
             self._report(*self._last_report)  # for the metrics of the last jobs
         serving.result()
 
-    def _report(self, backend: Backend, profile: Profile) -> None:
-        if profile.state != "starting":  # its startup hooks have run
+    def _report(self, opened: Store, process: ProcessInfo) -> None:
+        if process.state != "starting":  # its startup hooks have run
             self.complete_logging()
-        self._last_report = backend, profile
+        self._last_report = opened, process
         metrics = [Raw(encode(self._increases.popleft())) for _ in range(len(self._increases))]
         with suppress(OSError):
-            self._supervisor.sendall(encode(Report(backend.url, profile, metrics)) + b"\n")
+            self._supervisor.sendall(encode(WorkerReport(opened.url, process, metrics)) + b"\n")
 
     def complete_logging(self) -> None:
         if not self._logging_is_complete:
@@ -98,9 +98,9 @@ class Child:
         if not self._orphaned:
             return
         if self._last_report:
-            backend, profile = self._last_report
+            opened, process = self._last_report
             with suppress(StoreError):
-                asyncio.run(backend.leases().release(profile.identity, crashed=False))
+                asyncio.run(opened.leases().release(process.identity, crashed=False))
         os.killpg(0, signal.SIGKILL)
 
     def _handle_signals(self) -> None:

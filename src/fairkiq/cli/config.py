@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.util import checks
 from fairkiq.worker.settings import CHECKS, Settings, worker_settings
 
 WEB_PORT = 8750

@@ -6,15 +6,15 @@ import os
 from contextlib import ExitStack, closing
 
 from fairkiq.app import App
-from fairkiq.backends.locate import DEV_URL, url_from_environment
-from fairkiq.backends.protocol import Backend
-from fairkiq.backends.redis.embedded import dev_store
 from fairkiq.cli import logs
 from fairkiq.cli.config import WEB_PORT, Config
 from fairkiq.cli.supervision import supervisor_for
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.logger import log
-from fairkiq.worker.process import Report
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.logger import log
+from fairkiq.store.protocol import Store
+from fairkiq.store.redis.embedded import dev_store
+from fairkiq.store.urls import DEV_URL, url_from_environment
+from fairkiq.worker.process import WorkerReport
 from fairkiq.worker.supervisor import Supervisor
 
 try:
@@ -52,7 +52,7 @@ def _serve_dashboard(stack: ExitStack, supervisor: Supervisor, port: int | None)
         listener = server.listen("127.0.0.1", 0)  # another project has the usual one
     dashboard = LocalDashboard(stack.enter_context(closing(App(jobs=[]))))
 
-    def follow(backend: Backend, report: Report) -> None:
+    def follow(opened: Store, report: WorkerReport) -> None:
         if dashboard.app.store.given_url != report.url:
             dashboard.app = stack.enter_context(closing(App(url=report.url, jobs=[])))
 

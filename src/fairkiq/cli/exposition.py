@@ -6,28 +6,27 @@ from contextlib import contextmanager
 import msgspec
 from prometheus_client import CollectorRegistry, start_http_server
 
-from fairkiq.backends.protocol import Backend
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.logger import log
-from fairkiq.core.stats import QueueLoad
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.logger import log
 from fairkiq.metrics.prometheus import Scrape
 from fairkiq.metrics.totals import Increase
-from fairkiq.worker.process import Report
+from fairkiq.store.protocol import QueueLoad, Store
+from fairkiq.worker.process import WorkerReport
 from fairkiq.worker.supervisor import Observer
 
 
 @contextmanager
 def exposition(host: str, port: int) -> Iterator[Observer]:
-    latest: list[tuple[Backend, Report]] = []
+    latest: list[tuple[Store, WorkerReport]] = []
 
     def loads() -> dict[str, QueueLoad]:
         if not latest:
             return {}
-        backend, report = latest[0]
-        return backend.controls.loads(report.profile.terms.queues)
+        opened, report = latest[0]
+        return opened.queue_loads(report.process.config.queues)
 
-    def observe(backend: Backend, report: Report) -> None:
-        latest[:] = [(backend, report)]
+    def observe(opened: Store, report: WorkerReport) -> None:
+        latest[:] = [(opened, report)]
         for increase in report.metrics:
             scrape.add(msgspec.json.decode(increase, type=Increase))
 

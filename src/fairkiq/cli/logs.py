@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from fairkiq.core.job import Job
-from fairkiq.core.logger import job_fields, log
-from fairkiq.core.text import message_of, printable
+from fairkiq.job.job import Job
+from fairkiq.job.logger import job_fields, log
+from fairkiq.job.util.text import message_of, printable
 
 _COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
 

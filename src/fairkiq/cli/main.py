@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from fairkiq.core.errors import FairkiqError
-from fairkiq.core.platform import require_unix
-from fairkiq.core.text import printable
-from fairkiq.core.version import __version__
+from fairkiq.job.errors import FairkiqError
+from fairkiq.job.util.platform import require_unix
+from fairkiq.job.util.text import printable
+from fairkiq.job.util.version import __version__
 
 # By the module in operate/ that has them.
 _OPERATING = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 
-from fairkiq.core.errors import ConfigError
+from fairkiq.job.errors import ConfigError
 from fairkiq.worker.supervisor import Supervisor
 
 

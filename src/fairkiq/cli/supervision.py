@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from fairkiq.cli import child
 from fairkiq.cli.config import Config
-from fairkiq.core.extras import require
+from fairkiq.job.util.extras import require
 from fairkiq.worker.supervisor import Supervisor
 
 

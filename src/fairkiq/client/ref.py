@@ -1,14 +1,26 @@
 """The receipt for an enqueue, and for a tracked job the way to follow it."""
 
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, overload
+import os
+from collections.abc import Coroutine, Iterable, Sequence
+from hashlib import shake_128
+from typing import Any, Protocol, overload
 
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.options import Duration
-from fairkiq.core.status import JobStatus
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.options import Duration
+from fairkiq.job.status import JobStatus
 
-if TYPE_CHECKING:
-    from fairkiq.client.tracker import Tracker
+JID_BYTES = 12
+
+
+class RefTracker(Protocol):
+    """Follows tracked jobs; see features/results."""
+
+    def status(self, jid: str) -> JobStatus: ...
+    async def astatus(self, jid: str) -> JobStatus: ...
+    def result(self, jid: str, timeout: Duration | None) -> Any: ...
+    async def aresult(self, jid: str, timeout: Duration | None) -> Any: ...
+    def cancel(self, jid: str) -> bool: ...
+    async def acancel(self, jid: str) -> bool: ...
 
 
 class JobRef[R = Any]:
@@ -25,7 +37,7 @@ class JobRef[R = Any]:
         jid: str,
         enqueued: bool = True,
         reason: str | None = None,
-        tracker: Tracker | None = None,
+        tracker: RefTracker | None = None,
     ) -> None:
         self.jid = jid
         self.enqueued = enqueued
@@ -63,7 +75,7 @@ class JobRef[R = Any]:
     async def acancel(self) -> bool:
         return await self._follow().acancel(self.jid)
 
-    def _follow(self) -> Tracker:
+    def _follow(self) -> RefTracker:
         if self._tracker is None:
             raise ConfigError("This ref is a copy, and has no app. Use app.ref(ref.jid).")
         return self._tracker
@@ -82,3 +94,50 @@ class JobRef[R = Any]:
 
     def __repr__(self) -> str:
         return f"JobRef(jid={self.jid!r}, enqueued={self.enqueued}, reason={self.reason!r})"
+
+
+class Refs(Sequence[JobRef]):
+    """Each jid follows from a secret seed and its position, so only exceptions are kept."""
+
+    __slots__ = ("_seed", "_tracker", "exceptions", "size")
+
+    def __init__(self, tracker: RefTracker) -> None:
+        self._tracker = tracker
+        self._seed = os.urandom(16)
+        self.exceptions: dict[int, JobRef] = {}
+        self.size = 0
+
+    def jid(self, position: int) -> str:
+        return shake_128(self._seed + position.to_bytes(8)).hexdigest(JID_BYTES)
+
+    def ref(self, jid: str) -> JobRef:
+        return JobRef(jid, True, None, self._tracker)
+
+    def amend(self, index: int, jid: str, reason: str | None = None) -> JobRef:
+        ref = self.exceptions[index] = JobRef(jid, reason is None, reason, self._tracker)
+        return ref
+
+    def __len__(self) -> int:
+        return self.size
+
+    @overload
+    def __getitem__(self, index: int) -> JobRef: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[JobRef]: ...
+    def __getitem__(self, index: int | slice) -> JobRef | list[JobRef]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(self.size)[index]]
+        position = range(self.size)[index]
+        return self.exceptions.get(position) or self.ref(self.jid(position))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Refs | list) and list(self) == list(other)
+
+    def __add__(self, other: Iterable[JobRef]) -> list[JobRef]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[JobRef]) -> list[JobRef]:
+        return [*other, *self]
+
+    def __repr__(self) -> str:
+        return f"<{self.size:,} JobRefs>" if self.size > 10 else repr(list(self))

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fairkiq.app import App
 from fairkiq.contrib.requests import HEADER, request_id, serving
-from fairkiq.core.tenants import TenantId
+from fairkiq.job.tenants import TenantId
 from fairkiq.worker.settings import WorkerOptions
 
 __all__ = ["JobContext", "lifespan", "request_id"]

@@ -10,8 +10,8 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from fairkiq.app import App
 from fairkiq.contrib.requests import HEADER, request_id, serving
-from fairkiq.core.job import Job
-from fairkiq.core.tenants import TenantId
+from fairkiq.job.job import Job
+from fairkiq.job.tenants import TenantId
 from fairkiq.worker.loops import LoopThread
 from fairkiq.worker.settings import WorkerOptions
 

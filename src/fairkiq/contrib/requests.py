@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from fairkiq.core.context import tenant as surrounding
-from fairkiq.core.tenants import TenantId
+from fairkiq.job.context import tenant as surrounding
+from fairkiq.job.tenants import TenantId
 
 HEADER = "X-Request-ID"
 request_id: ContextVar[str] = ContextVar("request_id")

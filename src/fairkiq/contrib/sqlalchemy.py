@@ -1,6 +1,6 @@
 """Enqueue when a SQLAlchemy session commits."""
 
-from fairkiq.core.extras import require
+from fairkiq.job.util.extras import require
 
 require("sqlalchemy", "fairkiq.contrib.sqlalchemy")
 
@@ -21,10 +21,10 @@ from sqlalchemy.orm import (
 )
 from sqlalchemy.util import await_
 
-from fairkiq.client.deferral import Action, OnCommit, sessions
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.logger import log
+from fairkiq.client.on_commit import Action, OnCommit, sessions
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.logger import log
+from fairkiq.job.util import checks
 
 _KEY = "fairkiq"
 _locks_rows = re.compile(r"\bFOR (NO KEY )?UPDATE\b", re.IGNORECASE).search

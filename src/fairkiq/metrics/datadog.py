@@ -13,11 +13,10 @@ from typing import Any
 
 from datadog.dogstatsd.base import DogStatsd
 
-from fairkiq.core import checks
-from fairkiq.core.errors import StoreError
-from fairkiq.core.registry import snake_case
-from fairkiq.metrics.meter import THREAD, Readings, Series
-from fairkiq.metrics.metrics import Metrics, PolicyNews
+from fairkiq.job.definition import snake_case
+from fairkiq.job.errors import StoreError
+from fairkiq.job.util import checks
+from fairkiq.metrics.meter import THREAD, Meter, PolicyNews, Readings, Series
 
 GAUGES_EVERY = 10.0
 # Counts are exact. Timings are sampled down to about this many in a flush, at a rate that the
@@ -32,7 +31,7 @@ SKIPPABLE = ("host", "env", "service", "name", "queue", "status", "error")
 class Datadog:
     def __init__(
         self,
-        metrics: Metrics,
+        meter: Meter,
         service: str | None,
         prefix: str,
         tags: Sequence[str],
@@ -41,13 +40,13 @@ class Datadog:
     ) -> None:
         if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", prefix):
             checks.refuse("prefix", prefix, "a metric's name: ASCII letters, digits, _ and .")
-        self._metrics = metrics
+        self._meter = meter
         self._prefix = prefix
         self._skipped = checks.each(checks.one_of(*SKIPPABLE))("skip_tags", skip_tags)
         self._client = client or DogStatsd(**_destination())
         self._owns_client = not client
         logging.getLogger("datadog.dogstatsd").addFilter(_once_a_minute)
-        self._policy = PolicyNews(metrics)
+        self._policy = PolicyNews(meter)
         self._gauges_due = 0.0
         self._tags_of = lru_cache(maxsize=4096)(self._tag)
 
@@ -91,7 +90,7 @@ class Datadog:
                     client.timing(name, seconds * 1e6 // 1 / 1000, tags, rate)
 
     def _send_gauges(self) -> None:
-        loads = self._metrics.loads()
+        loads = self._meter.loads()
         with self._client as client:
             for queue, load in loads.items():
                 tags = [*self._constant, _clean(f"queue:{queue}")]

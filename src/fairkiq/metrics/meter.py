@@ -12,12 +12,15 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from fairkiq.client.deferral import deferring
-from fairkiq.core.errors import Discard, UnknownJob
-from fairkiq.core.forks import PerProcess
-from fairkiq.core.job import Job
-from fairkiq.core.logger import log
-from fairkiq.core.running import stopping
+from fairkiq.client.on_commit import waiting_for_commit
+from fairkiq.job.context import stopping
+from fairkiq.job.errors import UnknownJob
+from fairkiq.job.job import Job
+from fairkiq.job.logger import log
+from fairkiq.job.retry import Discard
+from fairkiq.job.util.forks import PerProcess
+from fairkiq.store.lazy import LazyStore
+from fairkiq.store.protocol import QueueLoad
 
 THREAD = "fairkiq-metrics"
 INTERVAL = 0.5
@@ -63,7 +66,7 @@ def is_failure(error: BaseException) -> bool:
     return not stopping()
 
 
-class _State:
+class _MeterState:
     """A forked child has no thread, and its parent reports what was noted so far."""
 
     def __init__(self) -> None:
@@ -76,12 +79,15 @@ class _State:
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, store: LazyStore) -> None:
+        self._store = store
         self.exporters: list[Exporter] = []
         self.tag: Callable[[Job], Tags] | None = None
+        self.tenant_tag = False
+        self.policy_counts: Callable[[], dict[str, int]] = dict
         self.served: list[Collection[str]] = []
         """The queues of each worker in this process."""
-        self._state = PerProcess(_State).get
+        self._state = PerProcess(_MeterState).get
         self._failing: set[int] = set()
         _meters.add(self)
 
@@ -90,8 +96,8 @@ class Meter:
             self.start()
         if (yield).enqueued:
             series = (job.name, job.queue, None, self.tag(job) if self.tag else ())
-            if (deferral := deferring.get()) and job.jid in deferral.waiting:
-                deferral.waiting[job.jid] = partial(self._count_enqueue, series)
+            if (on_commit := waiting_for_commit.get()) and job.jid in on_commit.waiting:
+                on_commit.waiting[job.jid] = partial(self._count_enqueue, series)
             else:
                 self._count_enqueue(series)
 
@@ -118,6 +124,11 @@ class Meter:
             series = (name, job.queue, type(error).__name__, self.tag(job) if self.tag else ())
             wait = job.enqueued_at and time.time() - job.enqueued_at
             self._state().runs.append((series, 0.0, wait))
+
+    def loads(self) -> dict[str, QueueLoad]:
+        """Of the queues that this process serves."""
+        queues = {queue for served in list(self.served) for queue in served}
+        return self._store.get().queue_loads(queues) if queues else {}
 
     def start(self) -> None:
         with (state := self._state()).starting:
@@ -188,3 +199,17 @@ def _at_exit() -> None:
 
 if hasattr(os, "register_at_fork"):  # Windows does not fork
     os.register_at_fork(before=_before_fork)
+
+
+class PolicyNews:
+    """How far the policy's counters have risen since one exporter last asked."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._told = PerProcess(dict[str, int])  # a forked child counts from zero
+
+    def take(self) -> dict[str, int]:
+        told, counts = self._told.get(), self._meter.policy_counts()
+        news = {name: count - told.get(name, 0) for name, count in counts.items()}
+        told.update(counts)
+        return news

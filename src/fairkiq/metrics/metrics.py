@@ -5,36 +5,36 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from msgspec import structs
-
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.extras import require
-from fairkiq.core.forks import PerProcess
-from fairkiq.core.job import Job
-from fairkiq.core.logger import log
-from fairkiq.core.middleware import Layer, as_async
-from fairkiq.core.stats import QueueLoad
-from fairkiq.core.text import encodable
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.hooks import Hooks
+from fairkiq.job.job import Job
+from fairkiq.job.logger import log
+from fairkiq.job.middleware import Chain, Layer, as_async
+from fairkiq.job.util import checks
+from fairkiq.job.util.extras import require
+from fairkiq.job.util.text import encodable
 from fairkiq.metrics.meter import Exporter, Meter, Tags
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
-
+from fairkiq.store.lazy import LazyStore
 
 DATADOG_VARIABLES = ("DD_DOGSTATSD_URL", "DD_AGENT_HOST", "DATADOG_HOST")
 _is_tag_name = re.compile(r"(?!(name|queue|status|error|le|tenant)$)[a-z][a-z0-9_]*").fullmatch
 
 
 class Metrics:
-    def __init__(self, app: App) -> None:
-        self._app = app
-        self.meter = Meter()
+    def __init__(
+        self, catalog: Catalog, store: LazyStore, client: Chain, worker: Chain, hooks: Hooks
+    ) -> None:
+        self._catalog = catalog
+        self._client_middleware = client
+        self._worker_middleware = worker
+        self._hooks = hooks
+        self.meter = Meter(store)
+        hooks.on_false_start.append(self.meter.count_false_start)
         self._on: set[str] = set()
         self._worker_layers: list[Layer] = []
-        self._on_false_start = [self.meter.count_false_start]
         self._attached: list[Layer] = []
         self._serving = self.meter.served
         self._warned_of_tags = self._warned_of_datadog = False
@@ -52,7 +52,7 @@ class Metrics:
 
         Each combination of values is a series of its own, to store and to pay for.
         """
-        self.tenant_tag = checks.flag("tenant_tag", tenant_tag)
+        self.meter.tenant_tag = checks.flag("tenant_tag", tenant_tag)
         if tags is not None:
             checks.plain_function("tags", tags, "job")
 
@@ -61,7 +61,6 @@ class Metrics:
             return (*tenant, *self._users_tags(tags, job)) if tags else tenant
 
         self.meter.tag = tag if tenant_tag or tags else None
-        self._app.client_middleware.watchers = () if tags else (self.meter.measure_enqueue,)
 
     def datadog(
         self,
@@ -86,7 +85,7 @@ class Metrics:
             require("datadog", "Datadog")
             from fairkiq.metrics.datadog import Datadog
 
-            self.export_to(Datadog(self, self._app.name, prefix, tags, skip_tags, client))
+            self.export_to(Datadog(self.meter, self._catalog.name, prefix, tags, skip_tags, client))
         self._on.add("datadog")
 
     def prometheus(self, registry: Any = None) -> None:
@@ -100,7 +99,7 @@ class Metrics:
         from fairkiq.metrics.prometheus_files import SharedFiles
 
         in_files = registry is None and os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-        self.export_to(SharedFiles(self) if in_files else register(self, registry))
+        self.export_to(SharedFiles(self.meter) if in_files else register(self.meter, registry))
         self._on.add("prometheus")
 
     def opentelemetry(self, tracer_provider: Any = None, *, same_trace: bool = False) -> None:
@@ -112,10 +111,10 @@ class Metrics:
         require("otel", "OpenTelemetry")
         from fairkiq.metrics.tracing import Tracing
 
-        tracing = Tracing(self, tracer_provider, checks.flag("same_trace", same_trace))
-        self._app.client_middleware.prepend(tracing.trace_enqueue)
+        tracing = Tracing(self.meter, tracer_provider, checks.flag("same_trace", same_trace))
+        self._client_middleware.prepend(tracing.trace_enqueue)
         self._worker_layers.append(tracing.trace_run)
-        self._on_false_start.append(tracing.trace_false_start)
+        self._hooks.on_false_start.append(tracing.trace_false_start)
         self._on.add("opentelemetry")
 
     def sentry(self, *, arguments: bool = False) -> None:
@@ -127,7 +126,8 @@ class Metrics:
         require("sentry", "Sentry")
         from fairkiq.metrics.sentry import install
 
-        self._worker_layers.append(install(self._app, checks.flag("arguments", arguments)))
+        checks.flag("arguments", arguments)
+        self._worker_layers.append(install(self._catalog.app, self._hooks, self.meter, arguments))
         self._on.add("sentry")
 
     def _check_first(self, name: str) -> None:
@@ -155,7 +155,7 @@ class Metrics:
 
     def export_to(self, exporter: Exporter) -> None:
         if self.meter.measure_run not in self._worker_layers:
-            self._app.client_middleware.prepend(self.meter.measure_enqueue)
+            self._client_middleware.prepend(self.meter.measure_enqueue)
             self._worker_layers.insert(0, self.meter.measure_run)
         self.meter.exporters.append(exporter)
 
@@ -172,22 +172,13 @@ class Metrics:
 
     def attach(self) -> None:
         """Put our worker layers outside all others, so that they see what those raise."""
-        chain = self._app.worker_middleware
+        chain = self._worker_middleware
         for layer in self._attached:
             chain.remove(layer)
         has_async_layers = bool(chain.split()[0])
         self._attached = [as_async(one) if has_async_layers else one for one in self._worker_layers]
         for layer in reversed(self._attached):
             chain.prepend(layer)
-
-    def note_false_start(self, job: Job, error: BaseException) -> None:
-        """For a run that failed before it reached the middleware."""
-        for note in self._on_false_start:
-            note(job, error)
-
-    @property
-    def is_serving(self) -> bool:
-        return bool(self._serving)
 
     @contextmanager
     def serving(self, queues: Collection[str]) -> Iterator[None]:
@@ -202,26 +193,3 @@ class Metrics:
             self._serving.remove(queues)
             if not self._serving:
                 self.meter.stop()
-
-    def loads(self) -> dict[str, QueueLoad]:
-        """Of the queues that this process serves."""
-        queues = {queue for served in list(self._serving) for queue in served}
-        return self._app.store.backend().controls.loads(queues) if queues else {}
-
-    def policy_counts(self) -> dict[str, int]:
-        policy = self._app.policy
-        return structs.asdict(policy.counters.snapshot()) if policy else {}
-
-
-class PolicyNews:
-    """How far the policy's counters have risen since one exporter last asked."""
-
-    def __init__(self, metrics: Metrics) -> None:
-        self._counts = metrics.policy_counts
-        self._told = PerProcess(dict[str, int])  # a forked child counts from zero
-
-    def take(self) -> dict[str, int]:
-        told, counts = self._told.get(), self._counts()
-        news = {name: count - told.get(name, 0) for name, count in counts.items()}
-        told.update(counts)
-        return news

@@ -9,13 +9,12 @@ import prometheus_client
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from fairkiq.core.errors import StoreError
-from fairkiq.core.forks import PerProcess
-from fairkiq.core.logger import log
-from fairkiq.core.stats import QueueLoad
-from fairkiq.metrics.meter import Series
-from fairkiq.metrics.metrics import Metrics
-from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, Summing, Totals
+from fairkiq.job.errors import StoreError
+from fairkiq.job.logger import log
+from fairkiq.job.util.forks import PerProcess
+from fairkiq.metrics.meter import Meter, Series
+from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, MetricTotals, Summing
+from fairkiq.store.protocol import QueueLoad
 
 PATIENCE = 3.0  # Prometheus gives a scrape 10 s
 BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
@@ -42,7 +41,7 @@ class Scrape(Collector):
     ) -> None:
         self._loads = loads
         self._prepare = prepare
-        self._totals = Totals()
+        self._totals = MetricTotals()
         self._lock = threading.Lock()
         self._asking: Future[Mapping[str, QueueLoad]] | None = None
 
@@ -101,9 +100,9 @@ class Scrape(Collector):
             yield gauge
 
 
-def register(metrics: Metrics, registry: Any) -> Summing:
+def register(meter: Meter, registry: Any) -> Summing:
     # A forked child starts from zero, since its parent reports what came before.
-    scrape = PerProcess(lambda: Scrape(metrics.loads, prepare=metrics.meter.flush)).get
+    scrape = PerProcess(lambda: Scrape(meter.loads, prepare=meter.flush)).get
 
     class OfThisProcess(Collector):
         def describe(self) -> list[Metric]:
@@ -113,7 +112,7 @@ def register(metrics: Metrics, registry: Any) -> Summing:
             return scrape().collect()
 
     (registry or prometheus_client.REGISTRY).register(OfThisProcess())
-    return Summing(metrics, lambda increase: scrape().add(increase))
+    return Summing(meter, lambda increase: scrape().add(increase))
 
 
 def policy_counter(name: str) -> Kind:

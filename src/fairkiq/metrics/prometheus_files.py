@@ -5,8 +5,7 @@ from typing import Any
 
 import prometheus_client
 
-from fairkiq.metrics.meter import Readings
-from fairkiq.metrics.metrics import Metrics, PolicyNews
+from fairkiq.metrics.meter import Meter, PolicyNews, Readings
 from fairkiq.metrics.prometheus import (
     ENQUEUED,
     LENGTHS,
@@ -21,8 +20,8 @@ from fairkiq.metrics.totals import BUCKETS
 
 
 class SharedFiles:
-    def __init__(self, metrics: Metrics) -> None:
-        self._policy = PolicyNews(metrics)
+    def __init__(self, meter: Meter) -> None:
+        self._policy = PolicyNews(meter)
         self._kinds: dict[tuple[str, ...], Any] = {}
 
     def export(self, readings: Readings) -> None:

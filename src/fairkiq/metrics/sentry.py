@@ -4,26 +4,25 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sentry_sdk
 from sentry_sdk.integrations.logging import EventHandler, LoggingIntegration
 from sentry_sdk.scope import add_global_event_processor
 
-from fairkiq.core.context import current_job
-from fairkiq.core.errors import ArgumentError, Retry
-from fairkiq.core.job import Job
-from fairkiq.core.logger import log
-from fairkiq.core.middleware import Layer
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
-
+from fairkiq.job.context import current_job
+from fairkiq.job.errors import ArgumentError
+from fairkiq.job.hooks import Hooks
+from fairkiq.job.job import Job
+from fairkiq.job.logger import log
+from fairkiq.job.middleware import Layer
+from fairkiq.job.retry import Retry
+from fairkiq.metrics.meter import Meter
 
 _is_isolated = ContextVar("fairkiq.sentry.is_isolated", default=False)
 
 
-def install(app: App, arguments: bool) -> Layer:
+def install(app: object, hooks: Hooks, meter: Meter, arguments: bool) -> Layer:
     """Returns the worker layer."""
     # Each run starts from an empty context, and would miss the tags that the program has set.
     program = sentry_sdk.get_isolation_scope()
@@ -40,7 +39,7 @@ def install(app: App, arguments: bool) -> Layer:
         job = current_job()
         is_ours = job.app is app if job else event.get("logger") == "fairkiq"
         # A thread or a task that a job has started has its arguments, but no current job.
-        if (is_ours or app.metrics.is_serving) and not arguments:
+        if (is_ours or meter.served) and not arguments:
             _drop_arguments(event)
         if job is None or not is_ours:
             return event
@@ -65,8 +64,8 @@ def install(app: App, arguments: bool) -> Layer:
 
     add_global_event_processor(describe)
     log.logger.addFilter(_report_logged)
-    app.hooks.add("death", report_last_retry)
-    app.hooks.add("error", report)  # a hook, since some jobs fail before they reach a layer
+    hooks.add("death", report_last_retry)
+    hooks.add("error", report)  # a hook, since some jobs fail before they reach a layer
     return isolate
 
 

@@ -7,8 +7,7 @@ from operator import add
 
 from msgspec import Struct, field
 
-from fairkiq.metrics.meter import Readings, Series
-from fairkiq.metrics.metrics import Metrics, PolicyNews
+from fairkiq.metrics.meter import Meter, PolicyNews, Readings, Series
 
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 300, 900, 3600)
 
@@ -31,7 +30,7 @@ class Increase(Struct):
     policy: dict[str, int]
 
 
-class Totals:
+class MetricTotals:
     def __init__(self) -> None:
         self.enqueues: Counter[Series] = Counter()
         self.runs: Counter[Series] = Counter()
@@ -53,8 +52,8 @@ class Totals:
 class Summing:
     """An exporter that hands each increase to a function."""
 
-    def __init__(self, metrics: Metrics, deliver: Callable[[Increase], object]) -> None:
-        self._policy = PolicyNews(metrics)
+    def __init__(self, meter: Meter, deliver: Callable[[Increase], object]) -> None:
+        self._policy = PolicyNews(meter)
         self._deliver = deliver
 
     def export(self, readings: Readings) -> None:

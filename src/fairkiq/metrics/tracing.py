@@ -8,16 +8,16 @@ from typing import Any
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
-from fairkiq.core.errors import ArgumentError, Retry
-from fairkiq.core.job import Job
-from fairkiq.core.version import __version__
-from fairkiq.metrics.meter import is_failure
-from fairkiq.metrics.metrics import Metrics
+from fairkiq.job.errors import ArgumentError
+from fairkiq.job.job import Job
+from fairkiq.job.retry import Retry
+from fairkiq.job.util.version import __version__
+from fairkiq.metrics.meter import Meter, is_failure
 
 
 class Tracing:
-    def __init__(self, metrics: Metrics, provider: Any, same_trace: bool) -> None:
-        self._metrics = metrics
+    def __init__(self, meter: Meter, provider: Any, same_trace: bool) -> None:
+        self._meter = meter
         self._tracer = trace.get_tracer("fairkiq", __version__, provider)
         self._same_trace = same_trace
 
@@ -62,7 +62,7 @@ class Tracing:
             _record(trace.get_current_span(), error)
 
     def _attributes(self, job: Job, operation: str) -> dict[str, Any]:
-        tenant = {"fairkiq.tenant": job.tenant} if self._metrics.tenant_tag and job.tenant else {}
+        tenant = {"fairkiq.tenant": job.tenant} if self._meter.tenant_tag and job.tenant else {}
         return {
             "messaging.system": "fairkiq",
             "messaging.operation.name": operation,

@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, overload
 
-from fairkiq.client.call import Call
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.job import Job
-from fairkiq.core.outcome import Parcel
-from fairkiq.core.tenants import TenantId, some_tenant
-from fairkiq.core.text import suggest
-from fairkiq.definition import Enqueuer
+from fairkiq.client.builder import Call
+from fairkiq.client.enqueuer import Enqueuer
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.job import Job
+from fairkiq.job.outcome import EncodedJob
+from fairkiq.job.tenants import TenantId, some_tenant
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import suggest
 from fairkiq.testing import matching
-from fairkiq.testing.recorder import Entry, Recorder
-from fairkiq.testing.runner import Ran
+from fairkiq.testing.fake_store import Entry, FakeStore
+from fairkiq.testing.runner import RunResult
 from fairkiq.worker.loops import run_on_a_thread
 from fairkiq.worker.threads import InThread
 
@@ -27,8 +27,10 @@ Which = Enqueuer[..., Any] | str
 class Jobs:
     """A live view of the jobs that wait, oldest first. Each is a `Job`, with its types back."""
 
-    def __init__(self, recorder: Recorder, test: Callable[[Parcel], bool] = lambda _: True) -> None:
-        self._recorder = recorder
+    def __init__(
+        self, fake: FakeStore, test: Callable[[EncodedJob], bool] = lambda _: True
+    ) -> None:
+        self._fake = fake
         self._test = test
 
     def __len__(self) -> int:
@@ -62,23 +64,23 @@ class Jobs:
     ) -> Jobs:
         """A narrower view, on which everything here works too."""
         name = None if job is None else self._name_of(job)
-        queue = None if queue is None else self._recorder.app.registry.checked_queue(queue)
+        queue = None if queue is None else self._fake.app.catalog.checked_queue(queue)
         who = None if tenant is None else some_tenant(tenant)
 
-        def test(parcel: Parcel) -> bool:
-            lane = parcel.lane
-            fits = name in (None, parcel.name) and queue in (None, lane.queue)
-            return fits and who in (None, lane.tenant) and self._test(parcel)
+        def test(encoded: EncodedJob) -> bool:
+            lane = encoded.lane
+            fits = name in (None, encoded.name) and queue in (None, lane.queue)
+            return fits and who in (None, lane.tenant) and self._test(encoded)
 
-        return Jobs(self._recorder, test)
+        return Jobs(self._fake, test)
 
     def clear(self) -> None:
         doomed = self._entries(*ANY_STATE)
-        others = set(self._recorder.entries()).difference(doomed)
+        others = set(self._fake.entries()).difference(doomed)
         while doomed:  # and the callbacks of their batches, which that sets off
             for entry in doomed:
-                self._recorder.delete(entry)
-            doomed = [entry for entry in self._recorder.entries() if entry not in others]
+                self._fake.delete(entry)
+            doomed = [entry for entry in self._fake.entries() if entry not in others]
 
     def assert_enqueued(self, wanted: Which | Call, *, times: int | None = None) -> Job | None:
         """Pass a job, or `job.bind(...)` to check its arguments and what `using` gave it.
@@ -91,14 +93,14 @@ class Jobs:
         named = self.where(wanted.spec.name if isinstance(wanted, Call) else wanted)
         expectation = matching.Expectation(wanted)
         entries = [
-            one for one in named._entries(*ANY_STATE) if expectation.expires_like(one.parcel)
+            one for one in named._entries(*ANY_STATE) if expectation.expires_like(one.encoded)
         ]
         found = list(filter(expectation.fits, self._jobs(entries)))
         if not found if times is None else len(found) != times:
             expected = "at least once" if times is None else f"{times} time{'s' * (times != 1)}"
             raise AssertionError(
                 f"Expected {expectation} to be enqueued {expected}, but found {len(found)}. "
-                f"Enqueued:{matching.listing(Jobs(self._recorder)._everything())}"
+                f"Enqueued:{matching.listing(Jobs(self._fake)._everything())}"
             )
         return found[0] if found else None
 
@@ -108,8 +110,8 @@ class Jobs:
 
     def run_one(self) -> Any:
         """Run the next job and return its result. Its error is raised, and it is not retried."""
-        self._recorder.catch_up()
-        return self._recorder.loop.run(self._run_one).unwrap()
+        self._fake.catch_up()
+        return self._fake.loop.run(self._run_one).unwrap()
 
     async def arun_one(self) -> Any:
         """The same, with `async def` jobs on this loop."""
@@ -117,66 +119,66 @@ class Jobs:
 
     def drain(self) -> int:
         """Run jobs, delayed ones and children too, until none is left. Returns how many."""
-        self._recorder.catch_up()
-        count: int = self._recorder.loop.run(self._drain).unwrap()
+        self._fake.catch_up()
+        count: int = self._fake.loop.run(self._drain).unwrap()
         return count
 
     async def adrain(self) -> int:
         count: int = (await self._drain(run_on_a_thread)).unwrap()
         return count
 
-    async def _run_one(self, in_thread: InThread) -> Ran:
+    async def _run_one(self, in_thread: InThread) -> RunResult:
         while entries := self._next_due():
-            if (ran := await self._recorder.run(entries[0], in_thread)) and ran.outcome:
+            if (ran := await self._fake.run(entries[0], in_thread)) and ran.outcome:
                 return ran
-        everything = matching.listing(list(Jobs(self._recorder)))
+        everything = matching.listing(list(Jobs(self._fake)))
         denied = f" The tenant policy holds {len(self.held)}." if self.held else ""
         raise AssertionError(f"There is no job to run.{denied} Enqueued:{everything}")
 
-    async def _drain(self, in_thread: InThread) -> Ran:
+    async def _drain(self, in_thread: InThread) -> RunResult:
         """The run that failed, or else the count."""
         count = 0
         while entries := self._next_due():
-            self._recorder.top_priority = -math.inf
+            self._fake.top_priority = -math.inf
             for entry in entries:
-                if self._recorder.top_priority > entry.parcel.lane.priority:
+                if self._fake.top_priority > entry.encoded.lane.priority:
                     break
                 if entry.parents >= MAX_GENERATIONS:
                     raise AssertionError(
                         f"Jobs still enqueue jobs after {MAX_GENERATIONS:,} generations, down to "
-                        f"{entry.parcel.name}. For one that enqueues itself, use run_one()."
+                        f"{entry.encoded.name}. For one that enqueues itself, use run_one()."
                     )
-                if (ran := await self._recorder.run(entry, in_thread)) and ran.outcome:
+                if (ran := await self._fake.run(entry, in_thread)) and ran.outcome:
                     if ran.outcome.failed:
                         return ran
                     count += 1
-        return Ran(result=count)
+        return RunResult(result=count)
 
     def _next_due(self) -> list[Entry]:
         """Those that are due, or else those that will be first: by priority, and then by age."""
-        ours = [entry for entry in self._entries() if not entry.parcel.remote]
-        now = max(self._recorder.clock, min((entry.due for entry in ours), default=0))
+        ours = [entry for entry in self._entries() if not entry.encoded.remote]
+        now = max(self._fake.clock, min((entry.due for entry in ours), default=0))
         due = (entry for entry in ours if entry.due <= now)
-        return sorted(due, key=lambda entry: -entry.parcel.lane.priority)
+        return sorted(due, key=lambda entry: -entry.encoded.lane.priority)
 
     def _entries(self, *states: str) -> list[Entry]:
-        entries, wanted = self._recorder.entries(), states or ("waiting",)
-        return [entry for entry in entries if entry.state in wanted and self._test(entry.parcel)]
+        entries, wanted = self._fake.entries(), states or ("waiting",)
+        return [entry for entry in entries if entry.state in wanted and self._test(entry.encoded)]
 
     def _everything(self) -> list[Job]:
         return self._jobs(self._entries(*ANY_STATE))
 
     def _jobs(self, entries: list[Entry]) -> list[Job]:
-        return [self._recorder.runner.job_of(entry.parcel) for entry in entries]
+        return [self._fake.runner.job_of(entry.encoded) for entry in entries]
 
     def _name_of(self, job: Which) -> str:
         """A misspelt name would let an assertion pass unseen."""
         if isinstance(job, Enqueuer):
             return job.name
-        registry = self._recorder.app.registry
-        if spec := registry.jobs.get(checks.text("The job", job)):
+        catalog = self._fake.app.catalog
+        if spec := catalog.jobs.get(checks.text("The job", job)):
             return spec.name
-        if job not in registry.remote_names:
-            hint = suggest(job, [*registry.jobs, *registry.remote_names])
+        if job not in catalog.remote_names:
+            hint = suggest(job, [*catalog.jobs, *catalog.remote_names])
             raise ConfigError(f"The app has no job named {job!r}.{hint}")
         return job

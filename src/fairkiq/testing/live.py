@@ -8,8 +8,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Self, Unpack
 
-from fairkiq.backends.redis.backend import RedisBackend
-from fairkiq.core.job import Job
+from fairkiq.admin.store import AdminStore
+from fairkiq.job.job import Job
+from fairkiq.store.redis.store import RedisStore
 from fairkiq.testing.modes import standing_in
 from fairkiq.worker.loops import LoopThread
 
@@ -60,7 +61,7 @@ class Live:
         """A job that has come due, or is to be released, is not in its lane at once."""
         worker = self._worker
         before = await worker.idle()
-        if self._controls.has_jobs_on_the_way(worker.queues) or worker.is_reviewing:
+        if self._admin_store.has_jobs_on_the_way(worker.queues) or worker.has_busy_services:
             return False
         return await worker.idle() == before
 
@@ -96,10 +97,10 @@ class Live:
         query = f"?namespace={namespace}" if namespace else ""
         with (
             tempfile.TemporaryDirectory(prefix="fairkiq-", ignore_cleanup_errors=True) as folder,
-            closing(RedisBackend(f"embedded://{folder}{query}")) as backend,
-            standing_in(self._app, backend),
+            closing(RedisStore(f"embedded://{folder}{query}")) as opened,
+            standing_in(self._app, opened),
         ):
-            self.url, self._controls = backend.url, backend.controls
+            self.url, self._admin_store = opened.url, opened.feature(AdminStore)
             self._app.hooks.add("error", note)
             try:
                 yield
@@ -114,4 +115,4 @@ class Live:
         try:
             await self._worker.__aexit__()
         finally:
-            self._app.store.shut_out(self._worker.switchboard)
+            self._app.store.shut_out(self._worker.signals)

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import structs
 
-from fairkiq.client.call import Call
-from fairkiq.core.job import Job
-from fairkiq.core.options import Overrides
-from fairkiq.core.outcome import Parcel
-from fairkiq.core.text import printable
-from fairkiq.core.wire import Fields
-from fairkiq.definition import Enqueuer
+from fairkiq.client.builder import Call
+from fairkiq.client.enqueuer import Enqueuer
+from fairkiq.job.job import Job
+from fairkiq.job.options import Overrides
+from fairkiq.job.outcome import EncodedJob
+from fairkiq.job.payload import RawFields
+from fairkiq.job.util.text import printable
 
 OPTIONS = ("priority", "delay", "at", "queue", "tenant", "retry", "custom")
 EXPIRY = ("expires", "expires_at")
@@ -22,11 +22,10 @@ MAX_VALUE = 500
 
 class Expectation:
     def __init__(self, wanted: Call | Enqueuer[..., Any] | str) -> None:
-        self._call: tuple[Call, Job] | None = None
+        self._call: Call | None = None
         if isinstance(wanted, Call):
             self._name, overrides = wanted.spec.name, wanted.overrides
-            wanted.packer.unpack(wanted, job := wanted.packer.job(wanted, ""))
-            self._call = wanted, job
+            self._call = wanted
         elif isinstance(wanted, str):
             self._name, overrides = wanted, Overrides()
         else:
@@ -46,23 +45,22 @@ class Expectation:
                 return False
         if self._call is None:
             return True
-        call, wanted = self._call
-        form = call.spec.signature.beyond_defaults
-        return form(job.args, job.kwargs) == form(wanted.args, wanted.kwargs)
+        form = self._call.spec.signature.beyond_defaults
+        return form(job.args, job.kwargs) == form(*self._call.arguments())
 
-    def expires_like(self, parcel: Parcel) -> bool:
+    def expires_like(self, encoded: EncodedJob) -> bool:
         if not self._expiry:
             return True
-        fields = Fields(parcel.payload)
+        fields = RawFields(encoded.payload)
         ours = fields.get("fairkiq") or {}
         found = {name: ours.get(name, math.inf) for name in EXPIRY}
         if "expires" not in ours:  # it was turned into a time, by another reading of the clock
-            due = max(fields.get("created_at") + (parcel.delay or 0), parcel.at or 0)
+            due = max(fields.get("created_at") + (encoded.delay or 0), encoded.at or 0)
             found["expires"] = found["expires_at"] - due
         return all(abs(found[name] - value) < 1 for name, value in self._expiry.items())
 
     def __str__(self) -> str:
-        what = _as_a_call(self._call[1]) if self._call else self._name
+        what = _as_a_call(self._name, *self._call.arguments()) if self._call else self._name
         options = self._options | self._expiry
         return f"{what} with {_pairs(options)}" if options else what
 
@@ -78,12 +76,12 @@ def _describe(job: Job) -> str:
     options = {name: getattr(job, name) for name in OPTIONS}
     stated = {name: value for name, value in options.items() if name != "retry" and value}
     retry = {} if job.retry is True else {"retry": job.retry}
-    return f"{_as_a_call(job)} with {_pairs(stated | retry)}"
+    return f"{_as_a_call(job.name, job.args, job.kwargs)} with {_pairs(stated | retry)}"
 
 
-def _as_a_call(job: Job) -> str:
-    arguments = [*map(_show, job.args), _pairs(job.kwargs)]
-    return f"{job.name}({', '.join(filter(None, arguments))})"
+def _as_a_call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    arguments = [*map(_show, args), _pairs(kwargs)]
+    return f"{name}({', '.join(filter(None, arguments))})"
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

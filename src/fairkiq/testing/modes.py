@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import TYPE_CHECKING
 
+from fairkiq.app import App
+from fairkiq.store.protocol import Store
+from fairkiq.testing.fake_store import FakeStore
 from fairkiq.testing.jobs import Jobs
-from fairkiq.testing.recorder import Recorder
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
-    from fairkiq.backends.protocol import Backend
 
 
 def fake(app: App) -> AbstractContextManager[Jobs]:
@@ -24,26 +21,26 @@ def inline(app: App) -> AbstractContextManager[Jobs]:
 
 @contextmanager
 def _recording(app: App, at_once: bool) -> Iterator[Jobs]:
-    recorder, before = Recorder(app, at_once), app.client.sequel
-    with standing_in(app, recorder), closing(recorder):
-        app.client.sequel = recorder
+    fake, before = FakeStore(app, at_once), app.client.inline
+    with standing_in(app, fake), closing(fake):
+        app.client.inline = fake
         try:
-            yield Jobs(recorder)
-            recorder.catch_up()
+            yield Jobs(fake)
+            fake.catch_up()
         finally:
-            app.client.sequel = before
-            app.store.shut_out(recorder.runner)
+            app.client.inline = before
+            app.store.shut_out(fake.runner)
 
 
 @contextmanager
-def standing_in(app: App, backend: Backend) -> Iterator[None]:
+def standing_in(app: App, opened: Store) -> Iterator[None]:
     def forget_decisions() -> None:
         if app.policy:
             app.policy.cache.forget(None)
 
-    with app.store.replaced_by(backend):
+    with app.store.replaced_by(opened):
         forget_decisions()
-        app.assume("client")  # now, since a process that has worked never does it
+        app.configure_role("client")  # now, since a process that has worked never does it
         try:
             yield
         finally:

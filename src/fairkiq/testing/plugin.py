@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def fairkiq_app(pytestconfig: pytest.Config) -> App:
     """The app that the `fairkiq_app` setting names. A fixture of this name overrides it."""
-    from fairkiq.loader import load_app
+    from fairkiq.cli.loader import load_app
 
     if not (target := pytestconfig.getini("fairkiq_app")):
         pytest.fail(

@@ -7,28 +7,24 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from contextvars import Context, ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
-from fairkiq.core.errors import Discard
-from fairkiq.core.job import Job
-from fairkiq.core.outcome import Claim, Outcome, Parcel
-from fairkiq.worker import endings
-from fairkiq.worker.deadlines import Deadlines
+from fairkiq.app import App
+from fairkiq.job.job import Job
+from fairkiq.job.outcome import Claim, EncodedJob, Outcome
+from fairkiq.job.retry import Discard
 from fairkiq.worker.executor import Executor
-from fairkiq.worker.failures import follow_up
+from fairkiq.worker.outcomes import handle_failure, success
 from fairkiq.worker.threads import InThread
-from fairkiq.worker.timeouts import Timeouts
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
+from fairkiq.worker.timeouts import Deadlines, Timeouts
 
 generation: ContextVar[int] = ContextVar("fairkiq.testing.generation", default=0)
 """0 in the test, 1 in a job that it enqueued, 2 in that job's child."""
 
 
-class Ran(Struct):
+class RunResult(Struct):
     """The outcome is None if the policy denied it."""
 
     outcome: Outcome | None = None
@@ -49,63 +45,66 @@ class Runner:
         app: App,
         note: Callable[[Outcome], None],
         require: Callable[[str], None],
-        vet: Callable[[], None],
+        check_supported: Callable[[], None],
     ) -> None:
         self._app = app
         self._configured = False
         self._require = require
-        self._vet = vet
+        self._check_supported = check_supported
         self._note = note
 
-    def job_of(self, parcel: Parcel) -> Job:
+    def job_of(self, encoded: EncodedJob) -> Job:
         """As the worker's middleware would see it."""
-        run = self._executor().prepare(Claim(0, parcel.payload, parcel.lane))
-        if run.spec and not parcel.remote:
+        run = self._executor().decode(Claim(0, encoded.payload, encoded.lane))
+        if run.spec and not encoded.remote:
             run.spec.signature.load(run.job.args, run.job.kwargs)
-        run.job.delay, run.job.at = parcel.delay, parcel.at
+        run.job.delay, run.job.at = encoded.delay, encoded.at
         return run.job
 
-    async def run(self, parcel: Parcel, parents: int, in_thread: InThread) -> Ran:
+    async def run(self, encoded: EncodedJob, parents: int, in_thread: InThread) -> RunResult:
         if not self._configured:
-            await in_thread(self._app.assume, "worker")
-            self._vet()
+            await in_thread(self._app.configure_role, "worker")
+            self._check_supported()
             self._configured = True
         self._app.metrics.attach()
-        if (queue := parcel.lane.queue) not in self._app.registry.queues:
+        if (queue := encoded.lane.queue) not in self._app.catalog.queues:
             warnings.warn(
-                f"No job has the queue {queue!r}, so a worker would run this {parcel.name} only "
+                f"No job has the queue {queue!r}, so a worker would run this {encoded.name} only "
                 "if it is given that queue with -q.",
                 stacklevel=1,
             )
         context = Context()  # nothing of the test's reaches the job, unless it was sent along
         context.run(generation.set, parents + 1)
-        return await asyncio.create_task(self._run(parcel, in_thread), context=context)
+        return await asyncio.create_task(self._run(encoded, in_thread), context=context)
 
-    async def _run(self, parcel: Parcel, in_thread: InThread) -> Ran:
+    async def _run(self, encoded: EncodedJob, in_thread: InThread) -> RunResult:
         app = self._app
         policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
-        with app.policy.asker.lent_this_loop() if app.policy else nullcontext():
+        with app.policy.caller.lent_this_loop() if app.policy else nullcontext():
             if policy:
                 screen = (
-                    policy.ascreen if policy.asker.is_async else partial(in_thread, policy.screen)
+                    policy.ascreen if policy.caller.is_async else partial(in_thread, policy.screen)
                 )
-                if await screen([parcel]):
-                    return Ran()
+                if await screen([encoded]):
+                    return RunResult()
 
             executor = self._executor()
-            run = executor.prepare(Claim(0, parcel.payload, parcel.lane))
+            run = executor.decode(Claim(0, encoded.payload, encoded.lane))
             await executor.arun(run, in_thread)
             if run.error is None:
-                outcome = endings.success(run)
+                outcome = success(run)
             else:
-                following = follow_up(app, in_thread, run, run.error)
+                following = handle_failure(
+                    run, run.error, app.hooks, in_thread, app.catalog.serializer.tenant_key, True
+                )
                 outcome = await asyncio.create_task(following, context=run.context)
         if policy:
             policy.counters.ran([outcome])
-        return Ran(outcome, run.result, run.error)
+        return RunResult(outcome, run.result, run.error)
 
     def _executor(self) -> Executor:
-        return Executor(self._app, self, Timeouts(Deadlines(1)))
+        executor = Executor(self._app.catalog, self._app.worker_middleware, self._app.hooks)
+        return executor.start(self, Timeouts(Deadlines(1)))
 
     def wants_stopped(self, claim: Claim) -> bool:
         return False

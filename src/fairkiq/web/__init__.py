@@ -1,6 +1,6 @@
 """The dashboard. It presents `app.admin`, and holds no queue logic."""
 
-from fairkiq.core.extras import require
+from fairkiq.job.util.extras import require
 
 require("web", "The dashboard")
 

@@ -7,12 +7,13 @@ from urllib.parse import parse_qsl
 
 from msgspec import structs
 
+from fairkiq.admin import formats
 from fairkiq.admin.admin import Admin
 from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.selection import Selection
-from fairkiq.admin.tenant import TenantAdmin
-from fairkiq.core import checks, formats
-from fairkiq.core.limit import Limit
+from fairkiq.features.limits.admin import TenantAdmin
+from fairkiq.job.limit import Limit
+from fairkiq.job.util import checks
 from fairkiq.web.confirming import action_id, already_done, unpack_marks
 from fairkiq.web.pages import doubt_about, selection_in
 
@@ -127,7 +128,7 @@ def tenant(admin: Admin, form: Form) -> str:
 
 
 def _purge(admin: Admin, who: TenantAdmin) -> str:
-    count = who.purge()  # which is quick, but leaves what is on a plain list
+    count = who.purge()  # which is quick, but leaves what is on a Sidekiq queue
     count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
     return f"Deleted {count:,} jobs of {formats.tenant(who.id)}."
 

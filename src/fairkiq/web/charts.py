@@ -7,8 +7,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from fairkiq.core import formats
-from fairkiq.core.history import Period
+from fairkiq.admin import formats
+from fairkiq.features.history.figures import Period
 
 
 class Line(Struct):

@@ -12,9 +12,9 @@ from typing import Self
 from msgspec import Struct
 
 from fairkiq.admin.job_info import JobInfo
-from fairkiq.admin.pages import MAX_COUNT
 from fairkiq.admin.selection import Selection
-from fairkiq.core import checks
+from fairkiq.job.util import checks
+from fairkiq.job.util.pages import MAX_COUNT
 
 MOST = 80_000  # jobs in one question, whose marks must fit in a form
 COUNT_FOR = 15.0  # seconds

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from fairkiq.app import App
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError, FairkiqError, StoreError
+from fairkiq.job.errors import ConfigError, FairkiqError, StoreError
+from fairkiq.job.util import checks
 from fairkiq.web import actions, guards, http, pages, rendering
 from fairkiq.web.http import Message, Receive, Request, Response, Send
 
@@ -123,8 +123,8 @@ class Dashboard:
             return Response(403, b"This dashboard is read-only.")
         if len(request.body) > http.MAX_BODY:
             return Response(413, b"The form is too large.")
-        if refusal := guards.refuse_forgery(request):
-            return refusal
+        if rejection := guards.refuse_forgery(request):
+            return rejection
         if (action := actions.ACTIONS.get(name)) is None:
             return Response(404, b"There is no such action.")
         form = actions.Form(request.form)

@@ -8,10 +8,10 @@ from fairkiq.admin.admin import Admin
 from fairkiq.admin.job_info import PLACES, Place
 from fairkiq.admin.overview import TenantOrder
 from fairkiq.admin.selection import Filters, Selection
-from fairkiq.core import checks
-from fairkiq.core.errors import FairkiqError
-from fairkiq.core.history import MINUTE, PULSE
-from fairkiq.core.text import suggest
+from fairkiq.features.history.figures import MINUTE, PULSE
+from fairkiq.job.errors import FairkiqError
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import suggest
 from fairkiq.web import charts
 from fairkiq.web.confirming import Count, action_id, already_done, new_id
 

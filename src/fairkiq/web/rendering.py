@@ -4,20 +4,18 @@ import hashlib
 import json
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
 
-from fairkiq.core import formats
-from fairkiq.core.text import printable
-from fairkiq.core.version import __version__
+from fairkiq.admin import formats
+from fairkiq.app import App
+from fairkiq.job.util.text import printable
+from fairkiq.job.util.version import __version__
 from fairkiq.web import charts, confirming
 from fairkiq.web.http import Request, Response
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
 
 STATIC = {"app.css": "text/css", "app.js": "text/javascript", "icon.svg": "image/svg+xml"}
 MAX_SHOWN = 50_000

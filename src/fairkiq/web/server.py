@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from fairkiq.core.errors import ConfigError
+from fairkiq.job.errors import ConfigError
 from fairkiq.web.dashboard import Dashboard
 
 

@@ -1,28 +1,27 @@
-"""Runs one job: decode it, look it up, set the scene, and go through the middleware."""
+"""Runs one job: decode it, restore its context, load its arguments, and call it in middleware."""
 
 import inspect
 from collections.abc import Callable
 from contextlib import AsyncContextDecorator, ContextDecorator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
-from fairkiq.core import crashes
-from fairkiq.core.context import current_run, surrounding_tenant
-from fairkiq.core.errors import ConfigError, UnknownJob
-from fairkiq.core.hooks import call_within
-from fairkiq.core.job import Job
-from fairkiq.core.options import NO_OPTIONS
-from fairkiq.core.outcome import Claim
-from fairkiq.core.retry import attempt_of, retry_of
-from fairkiq.core.text import show
-from fairkiq.core.wire import PLAIN, Ours, epoch_seconds
+from fairkiq.job import crashes
+from fairkiq.job.catalog import Catalog
+from fairkiq.job.context import current_run, surrounding_tenant
+from fairkiq.job.definition import JobSpec
+from fairkiq.job.errors import ConfigError, UnknownJob
+from fairkiq.job.hooks import Hooks, call_within
+from fairkiq.job.job import Job
+from fairkiq.job.middleware import Chain
+from fairkiq.job.options import NO_OPTIONS
+from fairkiq.job.outcome import Claim
+from fairkiq.job.payload import PLAIN, Meta, epoch_seconds
+from fairkiq.job.retry import attempt_of, retry_of
+from fairkiq.job.util.text import show
 from fairkiq.worker.run import Host, Run
 from fairkiq.worker.threads import InThread
 from fairkiq.worker.timeouts import Timeouts
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
-
 
 _MANAGERS = (ContextDecorator, AsyncContextDecorator)  # as @contextmanager makes
 
@@ -30,61 +29,65 @@ _MANAGERS = (ContextDecorator, AsyncContextDecorator)  # as @contextmanager make
 class Executor:
     """`run` and `arun` never raise. Call each in a fresh context, so that runs share nothing."""
 
-    def __init__(self, app: App, host: Host, timeouts: Timeouts) -> None:
+    def __init__(self, catalog: Catalog, middleware: Chain, hooks: Hooks) -> None:
+        self.catalog = catalog
+        self.hooks = hooks
+        self._middleware = middleware
+        self._app = catalog.app
+        self._jobs = catalog.jobs
+        self._read = catalog.serializer.read
+
+    def start(self, host: Host, timeouts: Timeouts) -> Self:
+        """The middleware is read now, once everything has had the chance to add to it."""
         self._host = host
         self._timeouts = timeouts
-        self._app = app
-        self._jobs = app.registry.jobs
-        self._propagated = app.propagated
-        self._read = app.wire.read
-        self.async_layers, self._layers = app.worker_middleware.split()
-        self._around_async_jobs = (*app.hooks.around_async_jobs, *self.async_layers)
+        self.async_layers, self._layers = self._middleware.split()
+        self._around_async_jobs = (*self.hooks.around_async_jobs, *self.async_layers)
         # With async layers, the hop to the thread sees to this.
-        self._call_here = self._call
-        if app.hooks.around_def_jobs:
-            self._call_here = self._call_in_scopes
+        self._call_here = self._call_in_scopes if self.hooks.around_def_jobs else self._call
+        return self
 
-    def prepare(self, claim: Claim) -> Run:
+    def decode(self, claim: Claim) -> Run:
         """Runs no user code. Raises BadPayload for what is no job."""
         run = Run()
         run.claim = claim
         run.host = self._host
         run.started = False
-        run.envelope = envelope = self._read(claim.payload)
-        run.spec = spec = self._jobs.get(envelope.name)
+        run.decoded = decoded = self._read(claim.payload)
+        run.spec = spec = self._jobs.get(decoded.name)
         run.options = options = spec.options if spec else NO_OPTIONS
         lane = claim.lane
         run.job = Job(
             self._app,
-            envelope.jid,
-            spec.name if spec else envelope.name,
+            decoded.jid,
+            spec.name if spec else decoded.name,
             lane.queue,
             lane.priority,
             lane.tenant,
-            envelope.args,
-            envelope.kwargs,
-            envelope.custom,
-            options.retry if envelope.retry is True else retry_of(envelope, options),
-            1 if envelope.retry_count is None else attempt_of(envelope),
-            epoch_seconds(envelope.enqueued_at),
+            decoded.args,
+            decoded.kwargs,
+            decoded.custom,
+            options.retry if decoded.retry is True else retry_of(decoded, options),
+            1 if decoded.retry_count is None else attempt_of(decoded),
+            epoch_seconds(decoded.enqueued_at),
         )
-        if (ours := envelope.ours) is not PLAIN:
-            if ours == Ours(None, ours.priority, ours.kwargs):  # which have had their effect
-                envelope.ours = PLAIN
+        if (meta := decoded.meta) is not PLAIN:
+            if meta == Meta(None, meta.priority, meta.kwargs):  # which have had their effect
+                decoded.meta = PLAIN
             else:
-                run.job.tick, run.job.batch = ours.tick, ours.batch
+                run.job.tick, run.job.batch = meta.tick, meta.batch
         return run
 
     def run(self, run: Run) -> None:
         """A `def` job that has no async layers, all on this thread."""
         began = perf_counter()
-        if function := self._set_scene(run):
+        if function := self._prepare(run):
             self._call_here(run, function)
         run.length = perf_counter() - began
 
     async def arun(self, run: Run, in_thread: InThread) -> None:
         """Any job. `in_thread(f, *args)` takes a `def` job to its thread, with the context."""
-        if not (function := self._set_scene(run)):
+        if not (function := self._prepare(run)):
             return
         job, is_def = run.job, run.spec and not run.spec.is_async
         async_layers = self.async_layers if is_def else self._around_async_jobs
@@ -107,41 +110,37 @@ class Executor:
         if async_layers:
             await run.aleave()
 
-    def _set_scene(self, run: Run) -> Callable[..., Any] | None:
+    def _prepare(self, run: Run) -> Callable[..., Any] | None:
         """Returns what to call, or None if the run has already failed."""
-        job, spec = run.job, run.spec
-        current_run.set(run)
-        if job.tenant is not None:
-            surrounding_tenant.set(job.tenant)
         try:
-            if job.custom:
-                self._propagated.restore(job.custom)
-            if (ours := run.envelope.ours) is not PLAIN:
-                if ours.overran:
-                    run.started = True  # it did, in the process that was ended for it
-                    raise run.timeout_error()
-                if verdict := crashes.verdict(ours):
-                    raise verdict
-            if spec is None:
-                raise UnknownJob(f"This worker has no job named {show(job.name)}.")
-            if job.args and type(job.args[-1]) is dict:
-                spec.signature.arrange(job.args, job.kwargs)
-            spec.signature.load(job.args, job.kwargs)
+            self._restore_context(run)
+            spec = _runnable(run)
+            spec.signature.receive(run.job.args, run.job.kwargs)
             run.started = True
-            function = spec.target
-            if spec.is_class:
-                make = self._timeouts.timed(run, function) if run.options.timeout else function
-                job.instance = make()
-                function = job.instance.perform
-            return self._timeouts.around(run, function) if run.options.timeout else function
+            return self._function(run, spec)
         except BaseException as error:
             run.fail(error)
-            self._app.metrics.note_false_start(job, error)
+            for note in self.hooks.on_false_start:
+                note(run.job, error)
             return None
+
+    def _restore_context(self, run: Run) -> None:
+        current_run.set(run)
+        if (job := run.job).tenant is not None:
+            surrounding_tenant.set(job.tenant)
+        if job.custom:
+            self.catalog.propagated.restore(job.custom)
+
+    def _function(self, run: Run, spec: JobSpec) -> Callable[..., Any]:
+        function, timeout = spec.target, run.options.timeout
+        if spec.is_class:
+            run.job.instance = (self._timeouts.timed(run, function) if timeout else function)()
+            function = run.job.instance.perform
+        return self._timeouts.around(run, function) if timeout else function
 
     def _call_in_scopes(self, run: Run, function: Callable[..., Any]) -> None:
         try:
-            call_within(self._app.hooks.around_def_jobs, self._call, run, function)
+            call_within(self.hooks.around_def_jobs, self._call, run, function)
         except BaseException as error:
             run.fail(error)
 
@@ -156,6 +155,19 @@ class Executor:
             run.fail(error)
         if self._layers:
             run.leave()
+
+
+def _runnable(run: Run) -> JobSpec:
+    """It raises for a job that this worker does not know, or that has ended earlier processes."""
+    if (meta := run.decoded.meta) is not PLAIN:
+        if meta.overran:
+            run.started = True  # it did, in the process that was ended for it
+            raise run.timeout_error()
+        if verdict := crashes.verdict(meta):
+            raise verdict
+    if run.spec is None:
+        raise UnknownJob(f"This worker has no job named {show(run.job.name)}.")
+    return run.spec
 
 
 def _check_done(job: Job, result: object) -> None:

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
-from fairkiq.backends.protocol import Backend, Leases, Profile
-from fairkiq.core.errors import BadPayload, StoreError
-from fairkiq.core.logger import log
-from fairkiq.core.wire import Fields
+from fairkiq.job.errors import BadPayload, StoreError
+from fairkiq.job.logger import log
+from fairkiq.job.payload import RawFields
+from fairkiq.store.protocol import Leases, ProcessInfo, Store
 
 BEATS_A_LEASE = 10
 MAX_PAUSE = 10.0  # Sidekiq and Faktory forget a process after 60 s
@@ -24,27 +24,27 @@ class Heartbeat:
     def __init__(self, leases: Leases, on_signal: Callable[[str], object]) -> None:
         self._leases = leases
         self._on_signal = on_signal
-        self._profiles: dict[int, Profile] = {}
+        self._processes: dict[int, ProcessInfo] = {}
         self._heard_at: dict[int, float] = {}
         self._retired: list[tuple[str, bool, Collection[int]]] = []
         self._news = asyncio.Event()
         self._closing = False
         self.answered_since = math.inf
         """Since when the store has answered every beat."""
-        self._next_survey: float | None = None
+        self._next_check: float | None = None
 
-    def report(self, profile: Profile) -> None:
-        known = self._profiles.get(profile.pid)
-        if not known or (known.identity, known.state) != (profile.identity, profile.state):
+    def report(self, process: ProcessInfo) -> None:
+        known = self._processes.get(process.pid)
+        if not known or (known.identity, known.state) != (process.identity, process.state):
             self._news.set()
-        self._profiles[profile.pid] = profile
-        self._heard_at[profile.pid] = time.monotonic()
+        self._processes[process.pid] = process
+        self._heard_at[process.pid] = time.monotonic()
 
     def retire(self, pid: int, crashed: bool, overran: Collection[int] = ()) -> None:
         """The process has ended: put back its jobs now."""
         self._heard_at.pop(pid, None)
-        if profile := self._profiles.pop(pid, None):
-            self._retired.append((profile.identity, crashed, overran))
+        if process := self._processes.pop(pid, None):
+            self._retired.append((process.identity, crashed, overran))
             self._news.set()
 
     def close(self) -> None:
@@ -79,36 +79,36 @@ class Heartbeat:
         while self._retired:
             await self._leases.release(*self._retired[0])
             del self._retired[0]
-        if self._closing or not (profiles := list(self._profiles.values())):
+        if self._closing or not (processes := list(self._processes.values())):
             return None
-        for signal in await self._leases.beat(profiles):
+        for signal in await self._leases.beat(processes):
             self._on_signal(signal)
         self.answered_since = min(self.answered_since, time.monotonic())
-        lease = profiles[0].terms.lease
-        for profile in profiles:
-            await self._warn_if_blocked(profile, lease)
+        lease = processes[0].config.lease
+        for process in processes:
+            await self._warn_if_blocked(process, lease)
         await self._warn_of_unserved(lease)
         return min(lease / BEATS_A_LEASE, MAX_PAUSE)
 
-    async def _warn_if_blocked(self, profile: Profile, lease: float) -> None:
-        silence = time.monotonic() - self._heard_at.get(profile.pid, float("inf"))
-        if silence > max(1.0, lease / 4) and profile.state != "starting":
-            del self._heard_at[profile.pid]  # so this is said once
-            jobs = sorted(map(_describe, await self._leases.running(profile.identity)))
+    async def _warn_if_blocked(self, process: ProcessInfo, lease: float) -> None:
+        silence = time.monotonic() - self._heard_at.get(process.pid, float("inf"))
+        if silence > max(1.0, lease / 4) and process.state != "starting":
+            del self._heard_at[process.pid]  # so this is said once
+            jobs = sorted(map(_describe, await self._leases.running(process.identity)))
             log.warning(
                 "Process %d has not turned its event loop for %.0f s. An async job is blocking, "
                 "or a job holds the GIL.%s",
-                profile.pid,
+                process.pid,
                 silence,
                 f" Running: {', '.join(jobs[:20])}" if jobs else "",
             )
 
     async def _warn_of_unserved(self, lease: float) -> None:
         now = time.monotonic()
-        if self._next_survey is None:
-            self._next_survey = now + lease / 2  # the rest of the fleet may be starting too
-        elif now >= self._next_survey:
-            self._next_survey = now + lease * UNSERVED_EVERY
+        if self._next_check is None:
+            self._next_check = now + lease / 2  # the rest of the fleet may be starting too
+        elif now >= self._next_check:
+            self._next_check = now + lease * UNSERVED_EVERY
             if queues := await self._leases.unserved():
                 log.warning(
                     "Jobs are waiting on queues that no worker serves: %s", ", ".join(queues)
@@ -117,7 +117,7 @@ class Heartbeat:
 
 def _describe(payload: bytes) -> str:
     try:
-        fields = Fields(payload)
+        fields = RawFields(payload)
         return f"{fields.get('wrapped') or fields.get('class')} {fields.get('jid')}"
     except BadPayload:
         return "an unreadable payload"
@@ -125,11 +125,11 @@ def _describe(payload: bytes) -> str:
 
 @asynccontextmanager
 async def heartbeat_thread(
-    backend: Backend, on_signal: Callable[[str], object]
-) -> AsyncIterator[Callable[[Profile], object]]:
+    opened: Store, on_signal: Callable[[str], object]
+) -> AsyncIterator[Callable[[ProcessInfo], object]]:
     """For a worker that has no supervisor. Gives the function to report to."""
     home = asyncio.get_running_loop()
-    heartbeat = Heartbeat(backend.leases(), lambda name: home.call_soon_threadsafe(on_signal, name))
+    heartbeat = Heartbeat(opened.leases(), lambda name: home.call_soon_threadsafe(on_signal, name))
     loop = asyncio.new_event_loop()
     ended: Future[None] = Future()
 
@@ -141,7 +141,7 @@ async def heartbeat_thread(
     thread = threading.Thread(target=beat, name="fairkiq-heartbeat", daemon=True)
     thread.start()
     try:
-        yield lambda profile: loop.call_soon_threadsafe(heartbeat.report, profile)
+        yield lambda process: loop.call_soon_threadsafe(heartbeat.report, process)
     finally:
         loop.call_soon_threadsafe(heartbeat.retire, os.getpid(), False)
         loop.call_soon_threadsafe(heartbeat.close)

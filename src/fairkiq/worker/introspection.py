@@ -8,7 +8,7 @@ import traceback
 from types import FrameType
 from typing import Any
 
-from fairkiq.core.logger import log
+from fairkiq.job.logger import log
 
 
 def resident_kb() -> int:

@@ -13,7 +13,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from fairkiq.policy.asker import running_loop
+from fairkiq.job.util.platform import running_loop
 from fairkiq.worker.threads import InThread
 
 

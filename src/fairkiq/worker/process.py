@@ -16,9 +16,9 @@ from typing import Self
 
 import msgspec
 
-from fairkiq.backends.protocol import Profile
-from fairkiq.core.logger import log
-from fairkiq.worker.deadlines import Deadlines
+from fairkiq.job.logger import log
+from fairkiq.store.protocol import ProcessInfo
+from fairkiq.worker.timeouts import Deadlines
 
 KILL_GRACE = 4.0  # after the timeout, so that 25 s fits in the 30 that platforms allow
 WATCH_EVERY = 0.25
@@ -26,14 +26,14 @@ WATCH_EVERY = 0.25
 DEFAULTS = {"MALLOC_ARENA_MAX": "2"}
 
 
-class Report(msgspec.Struct):
+class WorkerReport(msgspec.Struct):
     url: str
     """Only the app knows its store, and the supervisor does not import the app."""
-    profile: Profile
+    process: ProcessInfo
     metrics: list[msgspec.Raw] = []
 
 
-class Process:
+class ChildProcess:
     """`command` gets two more arguments: the descriptors of its socket and of its deadlines."""
 
     def __init__(self, timeout: float) -> None:
@@ -41,7 +41,7 @@ class Process:
         self.started = False
         self.quiet = False
         self.dismissed = False
-        self.profile: Profile | None = None
+        self.process: ProcessInfo | None = None
         self.heard_at = 0.0
         self.overran: set[int] = set()
         self.leaving = asyncio.Event()
@@ -73,7 +73,7 @@ class Process:
         self.send("TERM")
         asyncio.get_running_loop().call_later(self._timeout + KILL_GRACE, self._kill)
 
-    async def wait(self, on_report: Callable[[Report], object]) -> int:
+    async def wait(self, on_report: Callable[[WorkerReport], object]) -> int:
         """Until it has ended, and all that it started. Returns its status."""
         listening = asyncio.create_task(self._listen(on_report))
         watching = asyncio.create_task(self._watch())
@@ -88,15 +88,15 @@ class Process:
         self._writer.close()
         return status
 
-    async def _listen(self, on_report: Callable[[Report], object]) -> None:
+    async def _listen(self, on_report: Callable[[WorkerReport], object]) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
-                report = msgspec.json.decode(await self._reader.readuntil(), type=Report)
-                self.profile, self.heard_at = report.profile, time.monotonic()
-                self.quiet = report.profile.state == "quiet"
-                self.started |= report.profile.state != "starting"
+                report = msgspec.json.decode(await self._reader.readuntil(), type=WorkerReport)
+                self.process, self.heard_at = report.process, time.monotonic()
+                self.quiet = report.process.state == "quiet"
+                self.started |= report.process.state != "starting"
                 on_report(report)
-                if report.profile.retiring:
+                if report.process.retiring:
                     self.leaving.set()
 
     async def _watch(self) -> None:

@@ -7,18 +7,18 @@ from typing import Any, Protocol
 
 import msgspec
 
-from fairkiq.client.batch import entered
-from fairkiq.core.errors import ConfigError, Interrupted, JobTimeout
-from fairkiq.core.job import Job
-from fairkiq.core.middleware import Passage
-from fairkiq.core.options import Options
-from fairkiq.core.outcome import Claim, Outcome
-from fairkiq.core.registry import JobSpec
-from fairkiq.core.status import Progress
-from fairkiq.core.ties import is_tracked
-from fairkiq.core.values import Codec, encode
-from fairkiq.core.wire import Envelope, Fields
-from fairkiq.policy.asker import running_loop
+from fairkiq.job.arguments.codec import Codec, encode
+from fairkiq.job.context import open_batches
+from fairkiq.job.definition import JobSpec
+from fairkiq.job.errors import ConfigError, Interrupted, JobTimeout
+from fairkiq.job.header import is_tracked
+from fairkiq.job.job import Job
+from fairkiq.job.middleware import MiddlewareStack
+from fairkiq.job.options import Options
+from fairkiq.job.outcome import Claim, Outcome
+from fairkiq.job.payload import DecodedJob, RawFields
+from fairkiq.job.status import Progress
+from fairkiq.job.util.platform import running_loop
 
 _CURSOR = Codec("The cursor")
 
@@ -34,31 +34,33 @@ class Host(Protocol):
         """Done once the store has it, or once it is too late for that."""
 
 
-class Run(Passage):
+class Run(MiddlewareStack):
     """When it is over, `error` says how it went."""
 
     __slots__ = (
         "claim",
         "deadline",
-        "envelope",
+        "decoded",
         "host",
         "is_cleared",
         "job",
         "length",
         "offloaded",
         "options",
+        "outcome",
         "saved",
         "spec",
         "started",
     )
     claim: Claim
-    envelope: Envelope
+    decoded: DecodedJob
     job: Job
     options: Options
     spec: JobSpec | None
     host: Host
     started: bool
     length: float
+    outcome: Outcome
     # Most runs never set these.
     deadline: float
     saved: Any
@@ -67,7 +69,7 @@ class Run(Passage):
 
     @property
     def cursor(self) -> Any:
-        return getattr(self, "saved", self.envelope.ours.cursor)
+        return getattr(self, "saved", self.decoded.meta.cursor)
 
     def reason_to_stop(self) -> BaseException | None:
         if monotonic() > getattr(self, "deadline", float("inf")):
@@ -85,7 +87,7 @@ class Run(Passage):
         await asyncio.gather(*map(asyncio.wrap_future, calls), return_exceptions=True)
 
     def report_progress(self, progress: Progress) -> None:
-        if is_tracked(self.envelope.ours.ties):
+        if is_tracked(self.decoded.meta.header):
             self.host.note(Outcome(self.claim, "progress", report=encode(progress)))
 
     def checkpoint(self, cursor: Any) -> None:
@@ -104,18 +106,19 @@ class Run(Passage):
 
     def _save(self, cursor: Any) -> Future[None]:
         """It goes into the payload, which takes it along through any crash, retry or deploy."""
-        if any(batch.is_new for batch in entered.get()):
+        if any(batch.is_new for batch in open_batches.get()):
             raise ConfigError(
                 "A job cannot resume inside the block that opens a batch: it would open another, "
                 "which lacks the earlier members. Enqueue this job as a member of the batch, and "
                 "add to it `with fairkiq.current_batch():`."
             )
-        ours: dict[str, Any] = {"cursor": _CURSOR.dump(cursor, self.job.app.wire.max_size)}
-        if self.envelope.ours.crashes and cursor != self.cursor:
-            ours |= {"crashes": 0, "crashes_alone": 0}  # it gets further, so it is no suspect
+        assert self.spec
+        meta: dict[str, Any] = {"cursor": _CURSOR.dump(cursor, self.spec.signature.max_size)}
+        if self.decoded.meta.crashes and cursor != self.cursor:
+            meta |= {"crashes": 0, "crashes_alone": 0}  # it gets further, so it is no suspect
             self.is_cleared = True
-        self.saved = msgspec.json.decode(ours["cursor"])
-        payload = Fields(self.claim.payload).rewritten({}, ours)
+        self.saved = msgspec.json.decode(meta["cursor"])
+        payload = RawFields(self.claim.payload).rewritten({}, meta)
         saving = self.host.save(Outcome(self.claim, "checkpoint", payload))
         self.claim.payload = payload
         return saving

@@ -6,13 +6,13 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
-from fairkiq.backends.protocol import DEAD_MAX_JOBS, DEAD_TIMEOUT, Terms
-from fairkiq.core import checks
-from fairkiq.core.errors import ConfigError
-from fairkiq.core.logger import log
-from fairkiq.core.options import Duration
-from fairkiq.core.registry import QueueSpec
-from fairkiq.core.text import suggest
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.logger import log
+from fairkiq.job.options import Duration
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import suggest
+from fairkiq.store.protocol import DEAD_MAX_JOBS, DEAD_TIMEOUT, ConsumerConfig
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -43,7 +43,9 @@ class Settings(Struct, frozen=True):
     dead_max_jobs: int = DEAD_MAX_JOBS
     dead_timeout: float = DEAD_TIMEOUT
 
-    def terms(self, registered: Mapping[str, QueueSpec], jobs: Iterable[str] = ()) -> Terms:
+    def config(
+        self, registered: Mapping[str, QueueSpec], jobs: Iterable[str] = ()
+    ) -> ConsumerConfig:
         asked = dict(map(_name_and_weight, self.queues))
         for name in (*asked, *self.skip_queues):
             if name not in registered:
@@ -62,7 +64,7 @@ class Settings(Struct, frozen=True):
                 else "The app has no jobs. Name the packages that define them in App(jobs=[...]), "
                 "or in Django's INSTALLED_APPS."
             )
-        return Terms(
+        return ConsumerConfig(
             queues=queues,
             declared={name: registered[name] for name in queues if name in registered},
             jobs=sorted(jobs),

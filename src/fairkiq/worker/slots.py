@@ -4,59 +4,49 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
-from typing import TYPE_CHECKING
 
-from fairkiq.core import crashes
-from fairkiq.core.errors import BadPayload, Discard, Interrupted
-from fairkiq.core.history import USAGE_WINDOW
-from fairkiq.core.logger import log
-from fairkiq.core.outcome import Claim, Outcome
-from fairkiq.core.ties import is_tracked
-from fairkiq.core.wire import PLAIN
-from fairkiq.worker import endings
-from fairkiq.worker.chronicle import Chronicle
+from fairkiq.job import crashes
+from fairkiq.job.errors import BadPayload, Interrupted
+from fairkiq.job.header import is_tracked
+from fairkiq.job.logger import log
+from fairkiq.job.outcome import Claim, Outcome
+from fairkiq.job.payload import PLAIN
 from fairkiq.worker.executor import Executor
-from fairkiq.worker.failures import follow_up
-from fairkiq.worker.gate import Gate
-from fairkiq.worker.review import Reviewer
+from fairkiq.worker.outcomes import expiry, handle_failure, success
 from fairkiq.worker.run import Run
-from fairkiq.worker.switchboard import Switchboard
+from fairkiq.worker.services import MakeCheck
+from fairkiq.worker.signals import JobSignals
 from fairkiq.worker.threads import Threads
 from fairkiq.worker.timeouts import Timeouts
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
 
 
 class Slots:
     def __init__(
         self,
-        app: App,
         count: int,
+        executor: Executor,
         threads: Threads,
-        reviewer: Reviewer,
-        switchboard: Switchboard,
+        signals: JobSignals,
         timeouts: Timeouts,
-        chronicle: Chronicle,
+        make_check: MakeCheck | None,
+        now: Callable[[], float],
         wake: Callable[[], None],
     ) -> None:
-        self._app = app
-        self._executor = Executor(app, switchboard, timeouts)
-        self._switchboard = switchboard
-        self._cancellable: dict[int, Run] = {}
-        self._chronicle = chronicle
         self._count = count
+        self._executor = executor
         self._threads = threads
-        self._call_job = threads.within(app.hooks.around_def_jobs)
-        self._call_hook = threads.within(app.hooks.around_callbacks)
+        self._call_job = threads.within(executor.hooks.around_def_jobs)
+        self._call_hook = threads.within(executor.hooks.around_callbacks)
+        self._signals = signals
         self._timeouts = timeouts
+        self._check = make_check(self._launch, self._ack) if make_check else None
+        self._now = now
         self._wake = wake
-        policy = reviewer.policy
-        self._gate = Gate(policy, reviewer, self._launch, self._settle) if policy else None
+        self._cancellable: dict[int, Run] = {}
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
-        self._of_runs: list[Outcome] = []  # for the gate to count
+        self._ended: list[Run] = []
         self._closed = False
         self._abandoned = False
         self._suspect: Run | None = None  # a job that must run alone
@@ -79,58 +69,58 @@ class Slots:
     def has_outcomes(self) -> bool:
         return bool(self._outcomes)
 
+    def take_ended(self) -> list[Run]:
+        ended, self._ended = self._ended, []
+        if ended:
+            self.length = ended[-1].length
+        return ended
+
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
         self.held -= len(outcomes)
-        if self._cancellable or self._switchboard.cancelled:
+        if self._cancellable or self._signals.cancelled:
             for outcome in outcomes:
                 self._cancellable.pop(outcome.claim.token, None)
-            self._switchboard.cancelled &= self._cancellable.keys()
-        if self._gate and self._of_runs:
-            self._gate.count(self._of_runs)
-            self._of_runs = []
+            self._signals.cancelled &= self._cancellable.keys()
         if self._suspect and (not self.held or hasattr(self._suspect, "is_cleared")):
             self._suspect = None
         return outcomes
 
     def start(self, claims: list[Claim]) -> None:
-        """Call it after every exchange, once the store knows the outcomes taken so far."""
+        """Call it after every round trip, once the store knows the outcomes taken so far."""
         self.held += len(claims)
-        if self._gate:
-            self._gate.admit(self._runs(claims))
+        if self._check:
+            self._check.admit(self._runs(claims))
         else:
             for run in self._runs(claims):
                 self._launch(run)
 
     def _runs(self, claims: list[Claim]) -> Iterator[Run]:
         """Those that may start now. Lazily, so that a thread wakes while the rest are decoded."""
-        sample = claims and claims[0]  # one wait of each exchange is enough
         for claim in claims:
             if self._closed:
-                self._settle(Outcome(claim, "return"))
+                self._ack(Outcome(claim, "return"))
                 continue
             try:
-                run = self._executor.prepare(claim)
+                run = self._executor.decode(claim)
             except BadPayload as error:
                 log.error("A payload in %r is not a job (%s). It is dead.", claim.lane.queue, error)
-                self._settle(Outcome(claim, "dead"))
+                self._ack(Outcome(claim, "dead"))
                 continue
-            if claim is sample and run.job.enqueued_at:
-                self._chronicle.waits.append(time.time() - run.job.enqueued_at)
-            ours = run.envelope.ours
-            if ours is PLAIN and not run.options.expires:
+            meta = run.decoded.meta
+            if meta is PLAIN and not run.options.expires:
                 yield run
                 continue
-            if is_tracked(ours.ties):
+            if is_tracked(meta.header):
                 self._cancellable[claim.token], run.offloaded = run, set()
-            if claim.token in self._switchboard.cancelled:
-                self._settle(Outcome(claim, "return"))  # the store ends it
-            elif expiry := endings.expiry(run):
-                self._settle(expiry)
-            elif not crashes.must_run_alone(ours):
+            if claim.token in self._signals.cancelled:
+                self._ack(Outcome(claim, "return"))  # the store ends it
+            elif expired := expiry(run, self._now):
+                self._ack(expired)
+            elif not crashes.must_run_alone(meta):
                 yield run
             elif self._suspect:
-                self._settle(Outcome(claim, "return"))
+                self._ack(Outcome(claim, "return"))
             else:
                 log.warning(
                     "Job %s was running in several crashes, and will run alone.", run.job.jid
@@ -146,7 +136,7 @@ class Slots:
 
     def cancel(self, tokens: Iterable[int]) -> None:
         for token in tokens:
-            self._switchboard.cancelled.add(token)
+            self._signals.cancelled.add(token)
             run, task = self._cancellable.get(token), self._tasks.get(token)
             # A thread cannot be cancelled, and the hooks of a run that has failed must not be.
             if run and task and run.spec and run.spec.is_async and run.error is None:
@@ -154,16 +144,16 @@ class Slots:
 
     def close(self) -> None:
         """Start nothing more, and ask jobs to stop at their next checkpoint."""
-        self._closed = self._switchboard.stop_all = True
+        self._closed = self._signals.stop_all = True
         if self._suspect and self._suspect_waits:
             self._suspect_waits = False
-            self._settle(Outcome(self._suspect.claim, "return"))
+            self._ack(Outcome(self._suspect.claim, "return"))
 
     async def abandon(self, grace: float) -> None:
         """Cancel what can be cancelled. Whatever those runs make of it, they have no outcome."""
         self._abandoned = True
-        if self._gate:
-            await self._gate.abandon()
+        if self._check:
+            await self._check.abandon()
         tasks, self._tasks = self._tasks, {}
         for task in tasks.values():
             task.cancel()
@@ -172,8 +162,8 @@ class Slots:
 
     def _launch(self, run: Run) -> None:
         # Either may have happened while it waited for the policy.
-        if self._closed or run.claim.token in self._switchboard.cancelled:
-            self._settle(Outcome(run.claim, "return"))
+        if self._closed or run.claim.token in self._signals.cancelled:
+            self._ack(Outcome(run.claim, "return"))
         elif self._executor.async_layers or (run.spec and run.spec.is_async):
             self._spawn(run, self._run_as_task(run), Context())
         else:
@@ -193,40 +183,35 @@ class Slots:
 
     def _is_cancelled(self, run: Run) -> bool:
         token = run.claim.token
-        return token in self._switchboard.cancelled and token in self._cancellable
+        return token in self._signals.cancelled and token in self._cancellable
 
     def _ran(self, run: Run) -> None:
-        job = run.job
-        self.length = length = run.length
-        chronicle = self._chronicle
-        chronicle.lengths[job.name].append(length)
-        chronicle.usage[job.tenant or ""] += length if length < USAGE_WINDOW else USAGE_WINDOW
         if run.error is None:
-            ties = run.envelope.ours.ties
-            self._settle(endings.success(run) if ties else Outcome(run.claim), has_run=True)
-        elif self._switchboard.wants_stopped(run.claim) and _is_a_stop(run.error):
-            self._settle(Outcome(run.claim, "resume"))
+            self._end(run, success(run) if run.decoded.meta.header else Outcome(run.claim))
+        elif self._signals.wants_stopped(run.claim) and _is_a_stop(run.error):
+            self._end(run, Outcome(run.claim, "resume"))
         elif not self._abandoned:  # by then, shutdown hooks are closing what the job needs
-            if not isinstance(run.error, Discard):
-                chronicle.failures[job.name] += 1
-                chronicle.failing[job.tenant or ""] += 1
-            self._spawn(run, self._follow_up(run, run.error), run.context)
+            self._spawn(run, self._handle_failure(run, run.error), run.context)
 
-    async def _follow_up(self, run: Run, error: BaseException) -> None:
+    async def _handle_failure(self, run: Run, error: BaseException) -> None:
+        hooks, tenant_key = self._executor.hooks, self._executor.catalog.serializer.tenant_key
         try:
             can_die = not self._is_cancelled(run)
-            outcome = await follow_up(self._app, self._call_hook, run, error, can_die)
+            outcome = await handle_failure(run, error, hooks, self._call_hook, tenant_key, can_die)
         except BaseException:
             if self._abandoned:
                 raise
             log.exception("The failure could not be recorded. The job is in the dead set, intact.")
             outcome = Outcome(run.claim, "dead", failed=True)
         if self._tasks.pop(run.claim.token, None):
-            self._settle(outcome, has_run=True)
+            self._end(run, outcome)
 
-    def _settle(self, outcome: Outcome, has_run: bool = False) -> None:
-        if has_run and self._gate:
-            self._of_runs.append(outcome)
+    def _end(self, run: Run, outcome: Outcome) -> None:
+        run.outcome = outcome
+        self._ended.append(run)
+        self._ack(outcome)
+
+    def _ack(self, outcome: Outcome) -> None:
         if not self._outcomes:
             self._wake()
         self._outcomes.append(outcome)
@@ -236,3 +221,17 @@ def _is_a_stop(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):  # from a task group inside the job
         return all(map(_is_a_stop, error.exceptions))
     return isinstance(error, Interrupted | asyncio.CancelledError)
+
+
+FEW = 7
+TINY = 0.005
+
+
+def claims_at_once(free: int, slots: int, job_length: float, round_trip: float) -> int:
+    """Jobs that start in a bunch wait for each other, and then end and are replaced as one. For
+    tiny jobs that saves round trips. For others it leaves slots idle, so they come a few at a time.
+    """
+    if job_length < TINY:
+        return free
+    ending_meanwhile = slots * round_trip / job_length
+    return int(min(free, max(FEW, 2 * ending_meanwhile)))

@@ -8,18 +8,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from fairkiq.backends.locate import open_backend
-from fairkiq.backends.protocol import Backend
-from fairkiq.core.logger import log
+from fairkiq.job.logger import log
+from fairkiq.store.lazy import open_store
+from fairkiq.store.protocol import Store
 from fairkiq.worker.heartbeat import Heartbeat
-from fairkiq.worker.process import Process, Report
+from fairkiq.worker.process import ChildProcess, WorkerReport
 
 MAX_RESTART_PAUSE = 10.0
 WEDGED_AFTER = 3  # leases
 SIGNALS = ("TERM", "INT", "TSTP", "TTIN")
 
 
-Observer = Callable[[Backend, Report], object]
+Observer = Callable[[Store, WorkerReport], object]
 
 
 class Supervisor:
@@ -43,8 +43,8 @@ class Supervisor:
         self._timeout = timeout
         self.observers: list[Observer] = []
         self._wait_for_reload = wait_for_reload
-        self._children: set[Process] = set()
-        self._stores: dict[str, tuple[Backend, Heartbeat, asyncio.Task[None]]] = {}
+        self._children: set[ChildProcess] = set()
+        self._stores: dict[str, tuple[Store, Heartbeat, asyncio.Task[None]]] = {}
         self._ever_started = False
         self._quiet = False
         self._stopping = False
@@ -57,10 +57,10 @@ class Supervisor:
         for name in SIGNALS:
             loop.add_signal_handler(signal.Signals[f"SIG{name}"], self.signal, name)
         await asyncio.gather(*(self._keep_one_running() for _ in range(self._processes)))
-        for backend, heartbeat, beating in self._stores.values():
+        for opened, heartbeat, beating in self._stores.values():
             heartbeat.close()
             await beating
-            backend.close()
+            opened.close()
         return self._status
 
     def signal(self, name: str) -> None:
@@ -86,12 +86,12 @@ class Supervisor:
         now = time.monotonic()
         answering_since = self._store_answers_since()
         for child in list(self._children):
-            if child.profile is None or not child.started or child.dismissed:
+            if child.process is None or not child.started or child.dismissed:
                 continue
-            patience = WEDGED_AFTER * child.profile.terms.lease
+            patience = WEDGED_AFTER * child.process.config.lease
             if now - child.heard_at > patience:
                 return "A process has not turned its event loop for three leases."
-            if now - max(child.profile.exchanged_at, answering_since) > patience:
+            if now - max(child.process.claimed_at, answering_since) > patience:
                 return "A process has not asked for jobs for three leases."
         return None
 
@@ -114,7 +114,7 @@ class Supervisor:
         lives: set[asyncio.Task[None]] = set()
         while not self._stopping:
             changed = self._changed
-            child = await Process(self._timeout).start(self._command, self._slots)
+            child = await ChildProcess(self._timeout).start(self._command, self._slots)
             self._children.add(child)
             if self._quiet:
                 child.send("TSTP")
@@ -139,7 +139,7 @@ class Supervisor:
                     await asyncio.wait_for(changed.wait(), pause)
         await asyncio.gather(*lives)
 
-    async def _see_out(self, child: Process) -> None:
+    async def _see_out(self, child: ChildProcess) -> None:
         try:
             status = await child.wait(self._hear)
         finally:
@@ -154,17 +154,17 @@ class Supervisor:
         for _, heartbeat, _ in self._stores.values():
             heartbeat.retire(child.pid, not on_purpose, child.overran)
 
-    def _hear(self, report: Report) -> None:
-        self._heartbeat_for(report.url).report(report.profile)
-        self._ever_started |= report.profile.state != "starting"
+    def _hear(self, report: WorkerReport) -> None:
+        self._heartbeat_for(report.url).report(report.process)
+        self._ever_started |= report.process.state != "starting"
         for observer in self.observers:
             observer(self._stores[report.url][0], report)
 
     def _heartbeat_for(self, url: str) -> Heartbeat:
         if url not in self._stores:
-            backend = open_backend(url)
-            heartbeat = Heartbeat(backend.leases(), self._remote_signal)
-            self._stores[url] = backend, heartbeat, asyncio.create_task(heartbeat.run())
+            opened = open_store(url)
+            heartbeat = Heartbeat(opened.leases(), self._remote_signal)
+            self._stores[url] = opened, heartbeat, asyncio.create_task(heartbeat.run())
         return self._stores[url][1]
 
     def _remote_signal(self, name: str) -> None:

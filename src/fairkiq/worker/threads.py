@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from fairkiq.core.hooks import Scope, call_within
+from fairkiq.job.hooks import Scope, call_within
 
 InThread = Callable[..., Awaitable[Any]]
 """`await in_thread(function, *args)` runs `def` code off the loop, with the context."""
@@ -24,7 +24,6 @@ class Threads:
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self._tasks: deque[_Task] = deque()
         self._wake_ups: SimpleQueue[bool] = SimpleQueue()
         self._waking = False
@@ -32,6 +31,9 @@ class Threads:
         self._threads: list[threading.Thread] = []
         self._busy = 0
         self._collecting = False
+
+    def __enter__(self) -> None:
+        self._loop = asyncio.get_running_loop()
 
     def submit[T](
         self,
@@ -71,7 +73,7 @@ class Threads:
         """A `call` for the app's own code."""
         return partial(self.call, call_within, scopes)
 
-    def close(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         for _ in self._threads:
             self._wake_ups.put(False)
         if not self._busy:

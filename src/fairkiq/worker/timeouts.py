@@ -1,6 +1,7 @@
 """Puts a job's function under its `timeout=`."""
 
 import asyncio
+import mmap
 import sys
 import threading
 import traceback
@@ -10,10 +11,43 @@ from contextlib import contextmanager, nullcontext
 from time import monotonic
 from typing import Any
 
-from fairkiq.core.context import current_run
-from fairkiq.core.logger import log
-from fairkiq.worker.deadlines import Deadlines
+from fairkiq.job.context import current_run
+from fairkiq.job.logger import log
 from fairkiq.worker.run import Run
+
+ROW = 2  # doubles: a deadline, 0 for none, and a claim's token
+
+
+class Deadlines:
+    """When each running job must have ended. The table can be memory that the supervisor shares,
+    which then sees an overrun even while the job blocks the event loop or holds the GIL."""
+
+    def __init__(self, slots: int, file: int = -1) -> None:
+        """`file` is the descriptor of one with `size(slots)` bytes."""
+        self.shared = file != -1
+        self._table = memoryview(mmap.mmap(file, self.size(slots))).cast("d")
+        self._free = list(range(0, len(self._table), ROW))
+
+    @staticmethod
+    def size(slots: int) -> int:
+        return 2 * slots * ROW * 8  # twice, for the slots that are lent in place of stuck ones
+
+    @contextmanager
+    def watch(self, token: int, deadline: float) -> Iterator[None]:
+        row = self._free.pop()
+        self._table[row + 1] = token
+        self._table[row] = deadline
+        try:
+            yield
+        finally:
+            self._table[row] = 0.0
+            self._free.append(row)
+
+    def overdue(self) -> set[int]:
+        now, table = monotonic(), self._table
+        rows = zip(table[::ROW], table[1::ROW], strict=True)
+        return {int(token) for deadline, token in rows if 0 < deadline < now}
+
 
 # Before a job counts as stuck: for a `def` job to notice, and for a cancelled one to unwind.
 GRACE = 0.5

@@ -1,4 +1,4 @@
-"""One process's worker: it exchanges outcomes for claims until it is told to stop."""
+"""One process's worker: it round trips outcomes for claims until it is told to stop."""
 
 import asyncio
 import inspect
@@ -9,30 +9,23 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
-from fairkiq.backends.protocol import Consumer, Profile
-from fairkiq.core.errors import ConfigError, Unsupported
-from fairkiq.core.hooks import Event
-from fairkiq.core.logger import log
-from fairkiq.core.outcome import Lane
-from fairkiq.worker import pace
-from fairkiq.worker.chronicle import Chronicle
-from fairkiq.worker.deadlines import Deadlines
-from fairkiq.worker.failures import call_hook
+from fairkiq.job.errors import ConfigError
+from fairkiq.job.hooks import Event
+from fairkiq.job.logger import log
+from fairkiq.job.routing import Router
+from fairkiq.store.protocol import Consumer, ConsumerConfig, ProcessInfo, Store
+from fairkiq.worker.executor import Executor
 from fairkiq.worker.heartbeat import heartbeat_thread
 from fairkiq.worker.introspection import log_stacks, resident_kb
-from fairkiq.worker.review import Reviewer, policy_at_work
-from fairkiq.worker.scheduler import Scheduler
-from fairkiq.worker.settings import Settings
-from fairkiq.worker.slots import Slots
-from fairkiq.worker.switchboard import Switchboard
+from fairkiq.worker.outcomes import call_hook
+from fairkiq.worker.run import Run
+from fairkiq.worker.services import MakeCheck, Service
+from fairkiq.worker.signals import JobSignals
+from fairkiq.worker.slots import Slots, claims_at_once
 from fairkiq.worker.threads import Threads
-from fairkiq.worker.timeouts import Timeouts
-
-if TYPE_CHECKING:
-    from fairkiq.app import App
-
+from fairkiq.worker.timeouts import Deadlines, Timeouts
 
 TICK = 0.25
 GRACE = 1.0  # for each of: cancelled jobs to unwind, last outcomes to be sent
@@ -41,17 +34,25 @@ GRACE = 1.0  # for each of: cancelled jobs to unwind, last outcomes to be sent
 class Worker:
     """Use it once, as `async with app.worker(): ...`. Leaving the block stops it gracefully."""
 
-    def __init__(self, app: App, settings: Settings) -> None:
-        self._app = app
-        self._timeout = settings.timeout
-        self._terms = settings.terms(app.registry.queues, app.registry.jobs)
-        self._backend = app.store.backend()
-        served = self._terms.queues.keys()
-        jobs = (job for job in app.registry.jobs.values() if not served.isdisjoint(job.queues))
-        self._backend.vet(self._terms, jobs)
-        if app.declared.schedules:
-            self._backend.require("cron")
-        self._policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
+    def __init__(
+        self,
+        config: ConsumerConfig,
+        timeout: float,
+        store: Store,
+        executor: Executor,
+        threads: Threads,
+        services: Sequence[Service],
+        make_check: MakeCheck | None,
+    ) -> None:
+        self._config = config
+        self._timeout = timeout
+        self._store = store
+        self._executor = executor
+        self._threads = threads
+        self._services = services
+        self._make_check = make_check
+        self._hooks = executor.hooks
+        self.tenant_of = Router(executor.catalog.jobs, executor.catalog.serializer).tenant_of
         self._identity = ""
         self._started_at = 0.0
         self._state: Literal["starting", "running", "quiet"] = "starting"
@@ -60,7 +61,7 @@ class Worker:
         self._deadline = math.inf
         self._shut_down = False
         self._claims = 0
-        self._exchanged_at = 0.0
+        self._claimed_at = 0.0
         self._max_jobs = self._max_rss_kb = math.inf
         self._retiring = False
         self._idlers: list[asyncio.Event] = []
@@ -70,11 +71,11 @@ class Worker:
 
     @property
     def queues(self) -> list[str]:
-        return list(self._terms.queues)
+        return list(self._config.queues)
 
     @property
-    def is_reviewing(self) -> bool:
-        return self._reviewer.is_busy
+    def has_busy_services(self) -> bool:
+        return any(service.is_busy() for service in self._services)
 
     def quiet(self) -> None:
         """Take no more jobs, for good. Those that are running go on."""
@@ -122,10 +123,12 @@ class Worker:
         await self._serving
 
     async def _serve_with_own_heartbeat(self) -> None:
-        async with heartbeat_thread(self._backend, self.signal) as report:
+        async with heartbeat_thread(self._store, self.signal) as report:
             await self.serve(report)
 
-    async def serve(self, report: Callable[[Profile], object], deadlines_file: int = -1) -> None:
+    async def serve(
+        self, report: Callable[[ProcessInfo], object], deadlines_file: int = -1
+    ) -> None:
         """Work until stopped.
 
         Whoever gets the reports must beat for this worker, and release its lease afterwards.
@@ -135,55 +138,48 @@ class Worker:
         self._started_at = time.time()
         self._report = report
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._app.metrics.serving(self._terms.queues))
-            self._threads = Threads()
-            self._call_back = self._threads.within(self._app.hooks.around_callbacks)
-            stack.callback(self._threads.close)
-            self._reviewer = reviewer = Reviewer(self._backend.holds(self._terms), self._policy)
-            self.switchboard = Switchboard(self.wake, partial(self._backend.require, "checkpoint"))
-            stack.callback(self.switchboard.close)
-            count = self._terms.concurrency
-            self._deadlines = Deadlines(count, deadlines_file)
+            stack.enter_context(self._threads)
+            self.signals = JobSignals(self.wake, partial(self._store.require, "checkpoint"))
+            stack.callback(self.signals.close)
+            self._deadlines = Deadlines(self._config.concurrency, deadlines_file)
             self._timeouts = Timeouts(self._deadlines)
-            history = None
-            with suppress(Unsupported):
-                history = self._backend.history
-            self._chronicle = Chronicle(self._app, history, self._threads.call)
-            helpers = (self._threads, reviewer, self.switchboard, self._timeouts, self._chronicle)
-            self._slots = slots = Slots(self._app, count, *helpers, self.wake)
-            consumer = self._backend.consumer(self._terms, self)
+            consumer = self._store.consumer(self._config, self)
             stack.push_async_callback(consumer.close)
             await consumer.open()
-            if self._app.policy:
-                await stack.enter_async_context(policy_at_work(self._app.policy))
-            for resource in self._app.resources:
-                await resource.open(stack, self._call_back)
-            for hook in self._app.hooks["startup"]:
+            for service in self._services:
+                await service.start(stack)
+            self._slots = Slots(
+                self._config.concurrency,
+                self._executor.start(self.signals, self._timeouts),
+                self._threads,
+                self.signals,
+                self._timeouts,
+                self._make_check,
+                self._store.now,
+                self.wake,
+            )
+            for hook in self._hooks["startup"]:
                 if inspect.isawaitable(result := hook()):
                     await result
             stack.push_async_callback(self._call_shutdown_hooks)
-            await self._work(consumer, slots, reviewer)
+            await self._work(consumer, self._slots)
 
-    async def _work(self, consumer: Consumer, slots: Slots, reviewer: Reviewer) -> None:
-        self._exchanged_at = time.monotonic()
+    async def _work(self, consumer: Consumer, slots: Slots) -> None:
+        self._claimed_at = time.monotonic()
         self._become("running")
-        queues = ", ".join(self._terms.queues)
+        queues = ", ".join(self._config.queues)
         log.info(
-            "Serving %s with %d slots, on %s", queues, self._terms.concurrency, self._backend.name
+            "Serving %s with %d slots, on %s", queues, self._config.concurrency, self._store.name
         )
         self._started.set()
         tasks = [
             asyncio.create_task(self._wind_down(consumer, slots), name="fairkiq-wind-down"),
-            asyncio.create_task(self._exchange(consumer, slots), name="fairkiq-exchange"),
+            asyncio.create_task(self._claim_loop(consumer, slots), name="fairkiq-claim"),
             asyncio.create_task(self._tick(slots), name="fairkiq-tick"),
-            asyncio.create_task(reviewer.run(), name="fairkiq-review", context=Context()),
-            asyncio.create_task(self._chronicle.run(), name="fairkiq-chronicle"),
         ]
-        with suppress(Unsupported):  # and no schedule is declared
-            scheduler = Scheduler(self._app, self._backend.schedules, self._threads.call)
-            tasks.append(
-                asyncio.create_task(scheduler.run(), name="fairkiq-cron", context=Context())
-            )
+        for service in self._services:
+            name = f"fairkiq-{type(service).__name__}"
+            tasks.append(asyncio.create_task(_keep(service), name=name, context=Context()))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -196,19 +192,20 @@ class Worker:
             await asyncio.wait(tasks)
             await slots.abandon(GRACE)
 
-    async def _exchange(self, consumer: Consumer, slots: Slots) -> None:
+    async def _claim_loop(self, consumer: Consumer, slots: Slots) -> None:
         while True:
             self._woken.clear()
             self._reporting = slots.has_outcomes
-            waiting = len(self._idlers)  # only an exchange that began after they asked will do
-            outcomes = self.switchboard.take() + slots.take_outcomes()
+            waiting = len(self._idlers)  # only a round trip that began after they asked will do
+            outcomes = self.signals.take() + slots.take_outcomes()
+            self._observe(slots.take_ended())
             free = 0 if self._retiring else int(min(slots.wanted, self._max_jobs - self._claims))
-            want = pace.at_once(free, self._terms.concurrency, slots.length, consumer.round_trip)
-            slots.start(claims := await consumer.exchange(outcomes, want))
+            want = claims_at_once(free, self._config.concurrency, slots.length, consumer.round_trip)
+            slots.start(claims := await consumer.ack_and_claim(outcomes, want))
             if len(claims) == want < free:
                 self.wake()
-            self.switchboard.confirm()
-            self._exchanged_at = time.monotonic()
+            self.signals.confirm()
+            self._claimed_at = time.monotonic()
             self._claims += len(claims)
             del claims, outcomes  # an idle worker must not keep their payloads alive
             self._reporting = False
@@ -221,16 +218,20 @@ class Worker:
                     self._idlers.pop(0).set()
             await self._woken.wait()
 
+    def _observe(self, runs: list[Run]) -> None:
+        for service in self._services if runs else ():
+            service.observe(runs)
+
     async def _tick(self, slots: Slots) -> None:
         while True:
             await asyncio.sleep(TICK)
             stuck = self._timeouts.stuck()
             if not self._deadlines.shared:  # no supervisor will replace this process
-                slots.lent = min(stuck, self._terms.concurrency)
+                slots.lent = min(stuck, self._config.concurrency)
             # Not before its first job, or too low a limit would let no process do any.
             if self._claims and self._max_rss_kb < math.inf and resident_kb() > self._max_rss_kb:
                 self._retire(f"it uses {resident_kb() // 1024:,} MB")
-                self.switchboard.stop_all = True
+                self.signals.stop_all = True
             self.wake()
             self._become(self._state)  # the pulse that shows this loop is turning
 
@@ -260,7 +261,9 @@ class Worker:
         await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._chronicle.report(), GRACE / 2)
+            async with asyncio.timeout(GRACE / 2):
+                for service in self._services:
+                    await service.flush()
 
     async def _settled(self, condition: Callable[[], bool], timeout: float) -> None:
         """Wait until `condition` holds and the store has heard, or until the timeout."""
@@ -275,21 +278,21 @@ class Worker:
             await self._call_hooks("shutdown")
 
     async def _call_hooks(self, event: Event) -> None:
-        for hook in self._app.hooks[event]:
+        for hook in self._hooks[event]:
             await call_hook(event, hook, None)
 
     def _become(self, state: Literal["starting", "running", "quiet"]) -> None:
         self._state = state
         self._report(
-            Profile(
+            ProcessInfo(
                 self._identity,
                 os.getpid(),
                 self._started_at,
-                self._terms,
+                self._config,
                 state,
                 resident_kb(),
                 self._retiring,
-                self._exchanged_at,
+                self._claimed_at,
             )
         )
 
@@ -297,7 +300,7 @@ class Worker:
 
     def joining(self, identity: str) -> None:
         self._identity = identity
-        self.switchboard.void_through = self._claims  # tokens count up from 1
+        self.signals.void_through = self._claims  # tokens count up from 1
         self._become(self._state)
 
     def wake(self) -> None:
@@ -306,9 +309,8 @@ class Worker:
     def cancel(self, tokens: Iterable[int]) -> None:
         self._slots.cancel(tokens)
 
-    async def lanes(self, payloads: Sequence[tuple[bytes, str]]) -> list[Lane | None]:
-        # On a thread, since a priority function is the user's and may block.
-        return await self._threads.call(self._app.router.lanes, payloads) if payloads else []
 
-    def tenant_of(self, payload: bytes) -> str | None:
-        return self._app.router.tenant_of(payload)
+async def _keep(service: Service) -> None:
+    """A service whose work is over does not stop the worker. One that raises does."""
+    await service.run()
+    await asyncio.Future()

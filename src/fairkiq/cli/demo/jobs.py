@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fairkiq.app import App
-from fairkiq.core.context import current_job, current_tenant
-from fairkiq.core.job import Job
-from fairkiq.policy.request import PolicyRequest
+from fairkiq.features.policy.request import PolicyRequest
+from fairkiq.job.context import current_job, current_tenant
+from fairkiq.job.job import Job
 
 LEDGER = "FAIRKIQ_DEMO_LEDGER"
 

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from fairkiq.cli.demo import jobs
 from fairkiq.cli.demo.stage import Stage, wait_until
-from fairkiq.core.context import tenant
+from fairkiq.job.context import tenant
 
 FLOOD = 250
 IMAGES = 400

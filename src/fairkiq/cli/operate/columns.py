@@ -1,12 +1,12 @@
 """How each kind of row is shown."""
 
 from fairkiq.admin.admin import BatchInfo
-from fairkiq.admin.cron import ScheduleStatus
-from fairkiq.admin.history import JobHistory
+from fairkiq.admin.formats import duration, limit, percent, relative
 from fairkiq.admin.job_info import JobInfo
 from fairkiq.admin.rows import QueueInfo, TenantInfo, WorkerInfo
 from fairkiq.cli.operate.common import Columns
-from fairkiq.core.formats import duration, limit, percent, relative
+from fairkiq.features.cron.admin import ScheduleStatus
+from fairkiq.features.history.admin import JobHistory
 
 
 def _notes(*notes: object) -> str:

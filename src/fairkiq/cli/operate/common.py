@@ -10,13 +10,13 @@ import click
 import msgspec
 
 from fairkiq.app import App
-from fairkiq.core.text import printable
-from fairkiq.loader import load_app
+from fairkiq.cli.loader import load_app
+from fairkiq.job.util.text import printable
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from fairkiq.admin.pages import Page
+    from fairkiq.job.util.pages import Page
 
 type Columns[T] = Mapping[str, Callable[[T], object]]
 """By heading. One that starts with ">" is set to the right."""

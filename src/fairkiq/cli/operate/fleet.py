@@ -8,16 +8,16 @@ from typing import Any
 import click
 from msgspec import structs
 
+from fairkiq.admin import formats
+from fairkiq.admin.formats import duration
 from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.overview import TENANT_ORDERS, TenantOrder
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
-from fairkiq.core import formats
-from fairkiq.core.errors import Unsupported
-from fairkiq.core.formats import duration
-from fairkiq.core.limit import Limit
-from fairkiq.core.text import printable, suggest
+from fairkiq.job.errors import Unsupported
+from fairkiq.job.limit import Limit
+from fairkiq.job.util.text import printable, suggest
 
 _in_queue = click.option("-q", "--queue", help="Only in this queue.")
 

@@ -18,11 +18,11 @@ from fairkiq.admin.selection import Filters, Selection
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
-from fairkiq.core import checks
-from fairkiq.core.arguments import Signature
-from fairkiq.core.errors import ArgumentError
-from fairkiq.core.text import printable, suggest
-from fairkiq.definition import Enqueuer
+from fairkiq.client.enqueuer import Enqueuer
+from fairkiq.job.errors import ArgumentError
+from fairkiq.job.options import Options
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import printable, suggest
 
 _reveal = click.option("--reveal", is_flag=True, help="Do not mask what looks like a secret.")
 
@@ -248,26 +248,25 @@ def enqueue(
         raise click.UsageError("Write each keyword as -k name=value.")
     with ExitStack() as stack:
         enqueuer: Enqueuer[..., Any]
-        if spec := app.registry.jobs.get(job):
+        if spec := app.catalog.jobs.get(job):
             enqueuer = Enqueuer(app.client, spec)
         elif using["queue"]:
-            if (key := app.admin.tenant_key(job)) != app.wire.tenant_key:
-                if app.registry.jobs:
+            if (key := app.admin.tenant_key(job)) != app.catalog.serializer.tenant_key:
+                if app.catalog.jobs:
                     raise ArgumentError(
                         f"The job {job!r} is another app's, whose tenant_key is {key!r}. Name "
                         "that app with --app, or the store alone with --url."
                     )
-                app = stack.enter_context(closing(App(url=app.store.backend().url, tenant_key=key)))
+                app = stack.enter_context(closing(App(url=app.store.get().url, tenant_key=key)))
             enqueuer = app.remote(job, queue=using["queue"])
         else:
             hint = (
-                suggest(job, app.registry.jobs)
+                suggest(job, app.catalog.jobs)
                 or " Name the app with --app, or its queue with --queue."
             )
             raise ArgumentError(f"The job {job!r} is not known here.{hint}")
         texts = dict(keyword.split("=", 1) for keyword in keywords)
-        anything = Signature(job, lambda *args, **kwargs: None, app.types)
-        signature = spec.signature if spec else anything
+        signature = (spec or app.catalog.spec(None, Options(name=job, queue="any"))).signature
         values, named = signature.parse(args, texts)
         ref = enqueuer.using(**using).enqueue(*values, **named)
     message = ref.jid if ref.enqueued else f"Not enqueued: {ref.reason} ({ref.jid})."

@@ -10,13 +10,13 @@ from rich.live import Live
 from rich.text import Text
 
 from fairkiq.admin.admin import Admin
+from fairkiq.admin.formats import compact, duration
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Output, table, with_store
-from fairkiq.core.errors import StoreError
-from fairkiq.core.formats import compact, duration
-from fairkiq.core.history import PULSE
-from fairkiq.core.text import printable
+from fairkiq.features.history.figures import PULSE
+from fairkiq.job.errors import StoreError
+from fairkiq.job.util.text import printable
 
 BARS = " ▁▂▃▄▅▆▇█"
 

@@ -8,7 +8,7 @@ import click
 from fairkiq.cli import logs
 from fairkiq.cli.config import WEB_PORT
 from fairkiq.cli.operate.common import find_app
-from fairkiq.core.errors import ConfigError
+from fairkiq.job.errors import ConfigError
 
 PASSWORD = "FAIRKIQ_WEB_PASSWORD"  # not a flag, which every user of the host could read
 
@@ -27,7 +27,7 @@ def web(app: str | None, url: str | None, host: str, port: int, read_only: bool)
     if not (password := os.environ.get(PASSWORD)) and not guards.is_loopback(host):
         raise ConfigError(f"On {host} the dashboard needs a login. Set {PASSWORD}.")
     with closing(find_app(app, url)) as found, server.listen(host, port) as listener:
-        store = found.store.backend().name
+        store = found.store.get().name
         if password:
             dashboard = Dashboard(found, password=password, read_only=read_only)
         else:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fairkiq.core.extras import require
+from fairkiq.job.util.extras import require
 
 require("django", "fairkiq.contrib.django")
 

@@ -6,7 +6,7 @@ from django.apps import AppConfig
 from django.core import checks
 
 from fairkiq.contrib.django.conf import configured_app
-from fairkiq.core.errors import FairkiqError
+from fairkiq.job.errors import FairkiqError
 
 
 class FairkiqConfig(AppConfig):  # type: ignore[misc]

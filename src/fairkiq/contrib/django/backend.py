@@ -24,14 +24,17 @@ from django.utils.json import normalize_json
 from msgspec import Struct
 
 from fairkiq.contrib.django.conf import configured_app
-from fairkiq.core import checks
-from fairkiq.core.context import current_job
-from fairkiq.core.errors import ConfigError, Denied, Discard, Interrupted
-from fairkiq.core.job import Job
-from fairkiq.core.options import job_options
-from fairkiq.core.registry import QueueSpec, snake_case
-from fairkiq.core.status import Record, State
-from fairkiq.core.text import encodable
+from fairkiq.features.results.store import ResultStore
+from fairkiq.job.catalog import QueueSpec
+from fairkiq.job.context import current_job
+from fairkiq.job.definition import snake_case
+from fairkiq.job.errors import ConfigError, Denied, Interrupted
+from fairkiq.job.job import Job
+from fairkiq.job.options import job_options
+from fairkiq.job.retry import Discard
+from fairkiq.job.status import Record, State
+from fairkiq.job.util import checks
+from fairkiq.job.util.text import encodable
 
 # Django's tasks are not retried. One that fails waits in the dead set.
 DEFAULTS = {"retry": 0, "track": 86_400}
@@ -51,7 +54,7 @@ _own_options: dict[Any, dict[str, Any]] = {}
 """By function, from `@task(...)` until its job is declared."""
 
 
-class Request(Struct):
+class TaskRequest(Struct):
     """What was enqueued. The job's record keeps it as a note."""
 
     task: str
@@ -101,7 +104,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             app.hooks.add("death", _announce_death)
         _tasks[task.module_path] = (task, declare(self._job_of(task)), self.options)
         for name in self.queues:
-            app.registry.queues.setdefault(self._queue(name), QueueSpec())
+            app.catalog.queues.setdefault(self._queue(name), QueueSpec())
 
     def check(self, **details: Any) -> list[Any]:
         try:
@@ -128,7 +131,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         self.validate_task(task)
         app, when = configured_app(), task.run_after
         details = (int(task.priority), task.queue_name, when, timezone.now())
-        request = Request(task.module_path, normalize_json(args), normalize_json(kwargs), *details)
+        request = TaskRequest(
+            task.module_path, normalize_json(args), normalize_json(kwargs), *details
+        )
         job = _tasks[task.module_path][1].using(
             priority=request.priority,
             queue=self._queue(task.queue_name),
@@ -141,7 +146,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
         def announce() -> None:
             if ref.enqueued:
-                app.store.backend().records.note(ref.jid, "request", msgspec.json.encode(request))
+                app.store.feature(ResultStore).note(
+                    ref.jid, "request", msgspec.json.encode(request)
+                )
                 task_enqueued.send(type(self), task_result=result)
 
         app.client.when_committed(announce)
@@ -149,10 +156,10 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     def get_result(self, result_id: str) -> Any:
         app = configured_app()
-        record = app.store.backend().records.read(result_id)
+        record = app.store.feature(ResultStore).read(result_id)
         if (note := record.notes.get("request")) is None:
             raise TaskResultDoesNotExist(result_id)
-        request = msgspec.json.decode(note, type=Request)
+        request = msgspec.json.decode(note, type=TaskRequest)
         if request.task not in _tasks:
             app.import_jobs()  # and nothing that the store merely names
         if request.task not in _tasks or _tasks[request.task][2] != self.options:
@@ -212,18 +219,18 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         signal: Any,
         job: Job,
         state: State,
-        request: Request,
+        request: TaskRequest,
         attempts: Attempts,
         value: Any = None,
     ) -> Any:
-        job.app.store.backend().records.note(job.jid, "attempts", msgspec.json.encode(attempts))
+        job.app.store.feature(ResultStore).note(job.jid, "attempts", msgspec.json.encode(attempts))
         result = self._result(job.jid, Record(state), request, attempts)
         object.__setattr__(result, "_return_value", value)
         if signal:
             signal.send(type(self), task_result=result)
         return result
 
-    def _result(self, jid: str, record: Record, request: Request, attempts: Attempts) -> Any:
+    def _result(self, jid: str, record: Record, request: TaskRequest, attempts: Attempts) -> Any:
         choices = {name: getattr(request, name) for name in ("priority", "queue_name", "run_after")}
         result = TaskResult(
             task=replace(_tasks[request.task][0], backend=self.alias, **choices),
@@ -252,12 +259,12 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return f"{snake_case(app_name)}-{name}" if app_name else name
 
 
-def _history_of(task: Any, job: Job) -> tuple[Request, Attempts]:
-    record = job.app.store.backend().records.read(job.jid)
+def _history_of(task: Any, job: Job) -> tuple[TaskRequest, Attempts]:
+    record = job.app.store.feature(ResultStore).read(job.jid)
     if note := record.notes.get("request"):  # a quick worker can be ahead of it
-        return msgspec.json.decode(note, type=Request), _attempts_in(record)
+        return msgspec.json.decode(note, type=TaskRequest), _attempts_in(record)
     where = (task.priority, task.queue_name, None, timezone.now())
-    return Request(task.module_path, job.args, job.kwargs, *where), _attempts_in(record)
+    return TaskRequest(task.module_path, job.args, job.kwargs, *where), _attempts_in(record)
 
 
 def _announce_death(job: Job, error: BaseException) -> None:

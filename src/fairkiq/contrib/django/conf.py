@@ -10,7 +10,7 @@ from django.utils.module_loading import module_has_submodule
 
 from fairkiq.app import App
 from fairkiq.contrib.django import databases, transactions
-from fairkiq.core import checks
+from fairkiq.job.util import checks
 
 _OF_THE_APP = ("NAME", "URL", "JOBS", "DEFAULTS", "TENANT_KEY", "MAX_PAYLOAD_SIZE", "NAMESPACE")
 _CHECKS: dict[str, checks.Check] = {

@@ -9,7 +9,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from fairkiq.core.job import Job
+from fairkiq.job.job import Job
 
 _opened: ContextVar[list[str] | None] = ContextVar("fairkiq.connections", default=None)
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from django.db import connections
 
 from fairkiq.client.client import Client
-from fairkiq.client.deferral import Action, OnCommit
+from fairkiq.client.on_commit import Action, OnCommit
 
 _passed: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 """The connections, of any thread, that have had enqueues wait under the testing kit. While one of
@@ -19,7 +19,7 @@ those is carried out, the number is how many callbacks came before: they must no
 
 def open_transactions(client: Client) -> list[OnCommit]:
     found = [one for one in connections.all(initialized_only=True) if one.in_atomic_block]
-    if not client.sequel:
+    if not client.inline:
         return [one.on_commit for one in found]
     commit_within_test()  # so that this enqueue overtakes none
     return [partial(_on_commit, one) for one in found if not _is_only_in_a_test(one)]

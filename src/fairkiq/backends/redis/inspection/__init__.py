@@ -1,1 +1,0 @@
-"""What only an operator asks of Redis. No call holds it for more than a few milliseconds."""

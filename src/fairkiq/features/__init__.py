@@ -1,0 +1,1 @@
+"""A folder for each feature, with its API, its calls to the store and its Lua."""

@@ -1,0 +1,1 @@
+"""Batches: callbacks for when a set of jobs has run."""

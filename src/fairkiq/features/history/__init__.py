@@ -1,0 +1,1 @@
+"""What workers have run, by job and by tenant."""

@@ -1,0 +1,1 @@
+"""Pauses, weights and limits, for tenants and for queues."""

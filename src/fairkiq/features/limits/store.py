@@ -1,0 +1,52 @@
+"""Pauses, weights and limits as Redis keeps them; see lua/lib/rules.lua."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fairkiq.job.limit import dump_rule, load_rule
+from fairkiq.store.redis.client import RedisClient
+from fairkiq.store.redis.keys import scope
+from fairkiq.store.redis.scripts import RedisCommand
+
+SCAN_PAGE = 200
+
+
+class LimitStore:
+    feature = "limits"
+
+    def __init__(self, redis: RedisClient) -> None:
+        self._run = redis.run
+        self._scripts = redis.scripts
+        self._keys = redis.scripts.keys
+
+    def change(self, tenant: str | None, queue: str | None, changes: Mapping[str, Any]) -> None:
+        request = {scope(tenant, queue): dump_rule(changes)}
+        self._run(self._scripts.configure.request(changes=request))
+
+    def settings(self, tenant: str | None, queue: str | None) -> dict[str, Any]:
+        return load_rule(self._run(RedisCommand("HGET", self._keys.rules, scope(tenant, queue))))
+
+    def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
+        waiting, held = self._run(self._scripts.count_backlog.request(scope=scope(tenant, queue)))
+        return waiting, held
+
+    def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
+        # The sets first, so that a job which comes due meanwhile is caught in its lane.
+        deleted = sum(
+            self._purge_set(key, matches) for key in (self._keys.schedule, self._keys.retry)
+        )
+        more = True
+        while more:
+            count, more = self._run(self._scripts.purge.request(scope=scope(tenant, queue)))
+            deleted += count
+        self._run(RedisCommand("DEL", self._keys.queue_stats))
+        return deleted
+
+    def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
+        deleted, cursor = 0, b"0"
+        while True:
+            cursor, entries = self._run(RedisCommand("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
+            if doomed := list(filter(matches, entries[::2])):
+                deleted += self._run(self._scripts.take.request(*doomed, kind="set", name=key))
+            if cursor == b"0":
+                return deleted

@@ -1,0 +1,36 @@
+"""Keeps the policy in step with the store while a worker runs, so that no job waits for that."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+from fairkiq.features.policy.evaluator import PolicyEvaluator
+from fairkiq.features.policy.held_jobs import POLL
+from fairkiq.job.errors import StoreError
+from fairkiq.worker.run import Run
+from fairkiq.worker.services import Service
+
+
+class PolicyService(Service):
+    def __init__(self, policy: PolicyEvaluator) -> None:
+        self._policy = policy
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        stack.enter_context(self._policy.caller.lent_this_loop())
+        stack.push_async_callback(self._sync_last_counts)
+
+    async def run(self) -> None:
+        while True:
+            await self._sync()
+            await asyncio.sleep(POLL)
+
+    def observe(self, runs: list[Run]) -> None:
+        if self._policy.options.at != "enqueue":
+            self._policy.counters.ran([run.outcome for run in runs if run.outcome.move != "resume"])
+
+    async def _sync(self) -> None:
+        with suppress(StoreError):  # the claim loop reports an outage
+            await self._policy.sync_soon()
+
+    async def _sync_last_counts(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._sync(), POLL)

@@ -1,0 +1,1 @@
+"""Tracked jobs: their status and result, and cancelling them."""

@@ -1,0 +1,1 @@
+"""Arguments on their way through JSON. They arrive as they were sent, or are refused."""

@@ -1,0 +1,84 @@
+"""What passes between fairkiq and a store: jobs going in, claims coming out, outcomes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fairkiq.job.options import NO_OPTIONS, Options
+from fairkiq.job.status import Ending
+
+
+class Lane(Struct, frozen=True, gc=False):
+    """Where a job waits. A lane is first in, first out."""
+
+    queue: str
+    priority: int = 0
+    tenant: str | None = None
+
+
+class EncodedJob(Struct, gc=False):
+    """A payload on its way into the store."""
+
+    jid: str
+    name: str
+    payload: bytes
+    lane: Lane
+    remote: bool = False
+    """It goes on the queue's Sidekiq queue, where another codebase looks for it."""
+    delay: float | None = None
+    at: float | None = None
+    options: Options = NO_OPTIONS
+    has_header: bool = False
+    on_commit: bool = True
+
+
+class Rejection(Struct, gc=False):
+    job: EncodedJob
+    reason: str
+    jid: str
+    """For a duplicate, the first job's."""
+
+
+class Claim(Struct, gc=False):
+    """A worker's right to run one job, until it hands in an outcome under this token."""
+
+    token: int
+    payload: bytes
+    lane: Lane
+
+
+class Hold(Struct, gc=False):
+    job: str
+    version: int
+    """Of the latest invalidation that the denial took into account."""
+    is_new: bool = True
+    """It has never started."""
+
+
+class Outcome(Struct, gc=False):
+    """What the store is to do with a claimed job."""
+
+    claim: Claim
+    move: Literal[
+        "done", "retry", "dead", "return", "resume", "hold", "drop", "checkpoint", "progress"
+    ] = "done"
+    """`return` puts it back at the front of its lane, as if it had not been claimed, and `resume`
+    does so after a run. `drop` ends it unrun. The last two leave it claimed."""
+    payload: bytes | None = None
+    """What to store in place of the claimed payload."""
+    delay: float = 0.0
+    """Until a retry, or until a held job is reviewed."""
+    failed: bool = False
+    hold: Hold | None = None
+    default_delay: bool = False
+    """The job did not choose this retry's delay, so a store's own back-off will do."""
+    report: bytes | None = None
+    """For a tracked job's record."""
+    ending: Ending | None = None
+
+    def how_it_ends(self) -> Ending:
+        if self.ending:
+            return self.ending
+        if self.move == "drop":
+            return "cancelled"
+        return "failed" if self.failed or self.move == "dead" else "done"

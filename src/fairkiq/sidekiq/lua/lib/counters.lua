@@ -1,0 +1,15 @@
+-- Adds what a worker has counted since its last beat to Sidekiq's counters. Each round trip leaves
+-- the worker's totals in Redis, so a crash loses none.
+local function flush_counters(worker, day)
+  for _, name in ipairs({'processed', 'failed'}) do
+    local counts = redis.call('HMGET', KEY.worker .. worker, name, name .. ':flushed')
+    local news = (counts[1] or 0) - (counts[2] or 0)
+    if news > 0 then
+      local daily = KEY.stat .. name .. ':' .. day
+      redis.call('INCRBY', KEY.stat .. name, news)
+      redis.call('INCRBY', daily, news)
+      redis.call('EXPIRE', daily, 157680000)
+      redis.call('HSET', KEY.worker .. worker, name .. ':flushed', counts[1])
+    end
+  end
+end

@@ -1,0 +1,119 @@
+"""What to tell Faktory about an outcome.
+
+It knows only ACK and FAIL, and after a FAIL it picks the delay and the fate itself. Where that is
+what we would do, it gets a FAIL, so that its counters and its UI are right. Anything else is a
+copy of the job and, once that is stored, an ACK.
+"""
+
+import os
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from fairkiq.job.outcome import Outcome
+from fairkiq.job.payload import RawFields
+from fairkiq.job.retry import backtrace_lines
+from fairkiq.store.faktory.clock import FaktoryClock
+from fairkiq.store.faktory.protocol import line
+from fairkiq.store.faktory.translation import BURY, DROP, Failure, FaktoryJob
+
+MAX_MESSAGE = 1000  # as the server cuts it
+VERDICT = "verdict"
+
+
+class Ack(Struct, gc=False):
+    """A command about one reserved job."""
+
+    jid: str
+    text: bytes = b""
+    copy: FaktoryJob | None = None
+
+    def command(self) -> bytes:
+        """Each try at a copy has a new jid. Two jobs with one would share a reservation, and an
+        ACK for either would end it."""
+        if self.copy is None:
+            return self.text
+        rider: dict[str, Any] = self.copy.rider() or {}
+        base = self.jid.rpartition("-")[0] if "jid" in rider else self.jid
+        copy = structs.replace(self.copy, jid=f"{base}-{os.urandom(4).hex()}")
+        copy.carry({"jid": self.jid, **rider})
+        return line(b"PUSHB", [copy])
+
+
+class _Death(Struct):
+    """Rides on a copy that is on its way to the dead set, since only a FAIL leads there.
+
+    The worker that fetches it fails it unrun. That adds to its failures and so spends the
+    verdict: a job that an operator revives does run.
+    """
+
+    failures: int
+    error: dict[str, Any]
+
+
+def ack(jid: str) -> Ack:
+    return Ack(jid, line(b"ACK", {"jid": jid}))
+
+
+def ack_for(job: FaktoryJob, outcome: Outcome, clock: FaktoryClock) -> Ack:
+    if outcome.move in ("done", "drop"):
+        return ack(job.jid)
+    if outcome.move in ("return", "resume", "hold"):
+        return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
+
+    error, queue = _error_and_queue(job, outcome)
+    would_retry, news = job.failures < job.retries, _new_deadline(outcome)
+    if outcome.move == "dead":
+        if job.retries != DROP and not would_retry and not news:
+            return _fail(job, error)
+        retry = RawFields(outcome.claim.payload).get("retry")  # for when it is revived
+        riding = {VERDICT: _Death(job.failures, error), "retry": retry, **news}
+        return _copy(job, riding, retry=BURY)
+    if would_retry and outcome.default_delay and queue == job.queue and not news:
+        return _fail(job, error)
+    first_failed = job.failure.failed_at if job.failure else clock.after(0)
+    failure = Failure(job.failures, max(0, job.retries - job.failures), first_failed, **error)
+    at = clock.after(outcome.delay) if outcome.delay else None
+    return _copy(job, news, at=at, queue=queue, failure=failure)
+
+
+def death_of(job: FaktoryJob, rider: dict[str, Raw]) -> Ack | None:
+    """The FAIL for a job that was fetched only to be buried."""
+    try:
+        verdict = msgspec.json.decode(rider.pop(VERDICT), type=_Death)
+    except KeyError, msgspec.DecodeError:
+        return None
+    return _fail(job, verdict.error) if verdict.failures == job.failures else None
+
+
+def _fail(job: FaktoryJob, error: dict[str, Any]) -> Ack:
+    return Ack(job.jid, line(b"FAIL", {**error, "jid": job.jid}))
+
+
+def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Ack:
+    copy = structs.replace(job, **{"retry": job.retries, "at": None, **changes})
+    copy.carry({**(job.rider() or {}), **riding})
+    return Ack(job.jid, copy=copy)
+
+
+def _new_deadline(outcome: Outcome) -> dict[str, Any]:
+    """A failure can set a job's deadline or lift it, and only a copy can carry that."""
+    if outcome.payload is None:
+        return {}
+    before = RawFields(outcome.claim.payload).get("fairkiq") or {}
+    after = RawFields(outcome.payload).get("fairkiq") or {}
+    return {} if before.get("expires_at") == after.get("expires_at") else {"fairkiq": after}
+
+
+def _error_and_queue(job: FaktoryJob, outcome: Outcome) -> tuple[dict[str, Any], str]:
+    if outcome.payload is None:
+        return {"errtype": "BadPayload", "message": "fairkiq cannot read this job."}, job.queue
+    fields = RawFields(outcome.payload)
+    backtrace = fields.get("error_backtrace")
+    error = {
+        "errtype": fields.get("error_class"),
+        "message": fields.get("error_message")[:MAX_MESSAGE],
+        "backtrace": backtrace_lines(backtrace) if backtrace else None,
+    }
+    return error, fields.get("queue")

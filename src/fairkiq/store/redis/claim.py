@@ -1,0 +1,217 @@
+"""One worker's claims: a single script call hands in what finished and fills the free slots."""
+
+import asyncio
+from collections.abc import Sequence
+from time import monotonic, perf_counter
+from typing import Any
+
+from fairkiq.job.arguments.codec import encode
+from fairkiq.job.header import HEADER_START
+from fairkiq.job.limit import dump_rule
+from fairkiq.job.logger import log
+from fairkiq.job.outcome import Claim, Outcome
+from fairkiq.store.protocol import ConsumerConfig, ConsumerEvents, new_identity
+from fairkiq.store.reconnect import persist
+from fairkiq.store.redis.address import RedisAddress
+from fairkiq.store.redis.connection import AsyncRedisConnection
+from fairkiq.store.redis.keys import FORMAT, group_id, parse_lane_id, queue_scope
+from fairkiq.store.redis.notifier import Notifier
+from fairkiq.store.redis.preflight import check_format, check_server
+from fairkiq.store.redis.scripts import RedisCommand, Scripts
+from fairkiq.store.redis.shares import LaneClaims, Shares
+
+# In one script call. Lua hashes every byte that it touches, and Redis serves nobody meanwhile.
+MAX_CLAIMS = 1000
+MAX_BYTES = 2_000_000
+REWOUND = 0
+NO_PAYLOAD = frozenset({"done", "drop", "progress"})
+NOTES = frozenset({"checkpoint", "progress"})
+
+
+class RedisConsumer:
+    def __init__(
+        self,
+        address: RedisAddress,
+        scripts: Scripts,
+        config: ConsumerConfig,
+        events: ConsumerEvents,
+    ) -> None:
+        self._address = address
+        self._scripts = scripts
+        self._config = config
+        self._events = events
+        self._connection = AsyncRedisConnection(address)
+        self._notifier = Notifier(
+            AsyncRedisConnection(address), scripts.keys, config.queues, events.wake
+        )
+        self._tasks: list[asyncio.Task[None]] = []
+        self.round_trip = 0.0
+        self._identity = ""
+        self._next_token = 1
+        self._job_size = 1
+
+    async def open(self) -> None:
+        await check_server(self._connection, self._address, self._config)
+        check_format(await self._connection.run(self._join()), self._address.name)
+        self._tasks = [asyncio.create_task(self._notifier.run(), name="fairkiq-notifier")]
+
+    def _join(self) -> RedisCommand:
+        """Start afresh, under a name that has never held a lease."""
+        self._identity = new_identity()
+        self._held: dict[int, LaneClaims] = {}
+        self._shares = Shares(self._config.queues)
+        self._number = self._processed = self._failed = 0
+        self._events.joining(self._identity)
+        queues = self._config.queues
+        return self._scripts.join.request(
+            worker=self._identity,
+            lease=self._config.lease,
+            format=FORMAT,
+            jobs=encode(self._config.jobs).decode(),
+            declared={
+                queue_scope(name): dump_rule(
+                    {"declared_limit": queue.limit, "declared_tenant_limit": queue.tenant_limit}
+                )
+                for name, queue in self._config.declared.items()
+            },
+            queues={queue: n for n, queue in enumerate(queues, 1)}
+            if self._config.strict
+            else queues,
+        )
+
+    async def ack_and_claim(self, outcomes: Sequence[Outcome], want: int) -> list[Claim]:
+        for task in self._tasks:
+            if task.done():
+                task.result()  # a worker that has lost a limb must not run on as if whole
+        asked = min(want, MAX_CLAIMS, MAX_BYTES // self._job_size or 1)
+        payloads, request = self._request(outcomes, asked)
+        sent_at = perf_counter()
+        reply = await persist(
+            self._connection.run, self._scripts.ack_and_claim.request(*payloads, **request)
+        )
+        self.round_trip = perf_counter() - sent_at
+        if reply == REWOUND:
+            log.warning("Redis has lost its latest writes, as in a failover. Jobs may run again.")
+            command = self._scripts.ack_and_claim.request(
+                *payloads, **request, held=list(self._held)
+            )
+            reply = await persist(self._connection.run, command)
+        if reply is None:
+            log.error(
+                "This worker's lease is gone: it missed its heartbeats, or Redis lost its data. "
+                "It takes a new one. Jobs that are running here may run again elsewhere."
+            )
+            await persist(self._connection.run, self._join())
+            self._events.wake()
+            return []
+
+        cancels, *jobs = reply
+        claims = self._accept(*jobs)
+        if claims:
+            self._job_size = len(claims[-1].payload) or 1
+        if cancels:
+            self._events.cancel(map(int, cancels.split()))
+        if len(claims) < asked:
+            self._notifier.listen()
+        elif asked < want:
+            self._events.wake()
+        return claims
+
+    def _request(
+        self, outcomes: Sequence[Outcome], want: int
+    ) -> tuple[list[bytes], dict[str, Any]]:
+        done, moves, payloads = [], [], []
+        ended: dict[LaneClaims, int] = {}
+        for outcome in outcomes:
+            claim = outcome.claim
+            if outcome.move == "done" and not claim.payload.startswith(HEADER_START):
+                if (group := self._held.pop(claim.token, None)) is None:
+                    continue  # claimed under a lease that is gone
+                done.append(claim.token)
+            else:
+                moves.append(_move(outcome))
+                payloads.append(
+                    b"" if outcome.move in NO_PAYLOAD else outcome.payload or claim.payload
+                )
+                if outcome.move in NOTES or (group := self._held.pop(claim.token, None)) is None:
+                    continue
+                self._processed += outcome.failed or outcome.move == "done"
+            ended[group] = ended.get(group, 0) + 1
+            self._failed += outcome.failed
+        self._processed += len(done)
+        self._number += 1
+
+        request: dict[str, Any] = {
+            "worker": self._identity,
+            "number": self._number,
+            "processed": self._processed,
+            "failed": self._failed,
+            "done": list(map(str, done)),  # Lua is slow to print a number
+            "want": want,
+            "token": self._next_token,
+        }
+        # What is absent costs Redis nothing to parse.
+        if charges := self._shares.charges(ended, monotonic() * 1000):
+            request["charges"] = charges
+        if self._shares.queue_vtimes:
+            request["queue_vtimes"] = self._shares.queue_vtimes
+        if self._config.strict:
+            request["strict"] = True
+        if notified := self._notifier.answer():
+            request["notified"] = notified
+        if moves:
+            request["moves"] = moves
+            request["dead"] = (self._config.dead_max_jobs, self._config.dead_timeout)
+        return payloads, request
+
+    def _accept(
+        self,
+        jobs: list[Any],
+        clock: bytes | None = None,
+        contended: int = 0,
+        wait_ms: int | None = None,
+    ) -> list[Claim]:
+        claims, groups = [], []
+        now = monotonic() * 1000
+        token, at = self._next_token, 0
+        while at < len(jobs):
+            lane_id, cost, count = jobs[at].decode(), jobs[at + 1], jobs[at + 2]
+            lane = parse_lane_id(lane_id)
+            groups.append(group := LaneClaims(lane_id, lane, cost, now, count))
+            at += 3 + count
+            for payload in jobs[at - count : at]:
+                self._held[token] = group
+                claims.append(Claim(token, payload, lane))
+                token += 1
+        self._next_token = token
+        self._shares.claimed(groups, None if clock is None else float(clock), bool(contended))
+        if wait_ms is not None:
+            self._notifier.set_alarm(wait_ms / 1000)
+        return claims
+
+    async def conclude(self, patience: float) -> None:
+        pass
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._connection.close()
+
+
+def _move(outcome: Outcome) -> dict[str, object]:
+    move: dict[str, object] = {"token": outcome.claim.token, "to": outcome.move}
+    if outcome.move in ("done", "dead", "drop"):
+        move["ending"] = outcome.how_it_ends()
+    else:
+        move["delay"] = outcome.delay
+    if outcome.report:
+        move["report"] = outcome.report.decode()
+    if hold := outcome.hold:
+        lane = outcome.claim.lane
+        move |= {
+            "group": group_id(lane.tenant or "", hold.job, lane.queue),
+            "version": hold.version,
+            "is_new": hold.is_new,
+        }
+    return move

@@ -1,0 +1,38 @@
+"""The connections on which threads run commands."""
+
+from functools import partial
+from typing import Any
+
+from fairkiq.job.errors import StoreError
+from fairkiq.store.pool import ConnectionPool
+from fairkiq.store.reconnect import Resends
+from fairkiq.store.redis.address import RedisAddress
+from fairkiq.store.redis.connection import RedisConnection
+from fairkiq.store.redis.scripts import RedisCommand, Scripts
+
+
+class RedisClient(ConnectionPool[RedisConnection]):
+    """What a feature gets: it runs commands and scripts, from any thread."""
+
+    feature = "Sidekiq"
+
+    def __init__(self, address: RedisAddress) -> None:
+        self.address = address
+        self.scripts = Scripts(address.keys)
+        super().__init__(lambda: RedisConnection(address), address.max_connections)
+        self._failover_timeout = address.failover_timeout
+
+    def run(self, command: RedisCommand, replicated: bool = False, patient: bool = True) -> Any:
+        """For a command that may run twice."""
+        connection = self.take()
+        try:
+            return connection.run(command, replicated)
+        except StoreError as error:
+            resends = Resends(self._failover_timeout if patient else 0)
+            return resends.persist(error, partial(connection.run, command, replicated))
+        finally:
+            self.give_back(connection)
+
+    def now(self, patient: bool = True) -> float:
+        seconds, microseconds = self.run(RedisCommand("TIME"), patient=patient)
+        return int(seconds) + int(microseconds) / 1e6

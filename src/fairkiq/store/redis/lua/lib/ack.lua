@@ -1,0 +1,94 @@
+-- What becomes of claimed jobs. A claim is a field of its worker's hash:
+--   token -> "<claimed at> <estimated cost> <lane>\n<payload>"
+-- Only a live token counts, so a late or repeated word changes nothing.
+--include limits
+--include holds
+--include dead
+--include header
+
+local NEVER_RAN = {['return'] = true, hold = true, drop = true}
+local ENDS = {done = true, dead = true, drop = true}
+
+-- Returns when it was claimed, its estimated cost, its lane, and where in the record its payload starts.
+local function read_claim(record)
+  local started, cost, lane, payload_at = string.match(record, '^(%S+) (%d+) ([^\n]*)\n()')
+  return started, tonumber(cost), lane, payload_at
+end
+
+-- This is all that there is to ending a job with no header.
+local function unclaim(worker, tokens)
+  release_slots(worker, tokens)
+  call_many('HDEL', KEY.claims .. worker, tokens)
+end
+
+-- Each returns the job's new state and place; one with no place goes back to its lane.
+local function retry(move, header)
+  local score = string.format('%.6f', now() + move.delay)
+  redis.call('ZADD', KEY.retry, score, move.payload)
+  if header and header.lock then renew_lock(header, move.delay) end
+  if header and header.record then redis.call('HSET', header.record, 'report', move.report or '') end
+  if header and header.batch then member_ran(header.batch, header.jid, 'retrying', nil, now() + move.delay) end
+  return 'retrying', score
+end
+
+local function hold_unless_invalidated(move, lane)
+  local tenant, _, _, priority = parse_lane(lane)
+  if is_invalidated(tenant, move.version) then return end
+  hold(move.group, priority, move.payload, move.delay)
+  return 'held', move.group
+end
+
+-- Carries out request.moves, each {token, to, delay, ending, report, group, version, is_new} as
+-- far as they apply; see job/outcome.py. ARGV[i + 1] is the payload of the i-th.
+-- Returns how many claims that ended. `ran` says that returned jobs were cut off.
+local function move_jobs(request, ran)
+  local claims, ended, returned = KEY.claims .. request.worker, {}, {}
+  for i, move in ipairs(request.moves) do
+    local record = redis.call('HGET', claims, move.token)
+    if record then
+      local started, _, lane, payload_at = read_claim(record)
+      local header, to = header_of(record, payload_at), move.to
+      local tracked = header and header.record
+      move.payload = move.payload or ARGV[i + 1]
+      if NEVER_RAN[to] and not ran then refund_start(lane, started) end
+
+      if to == 'checkpoint' then
+        redis.call('HSET', claims, move.token, string.sub(record, 1, payload_at - 1) .. move.payload)
+      elseif to == 'progress' then
+        if tracked then redis.call('HSET', tracked, 'progress', move.report) end
+      elseif tracked and (not ENDS[to] or move.ending == 'failed') and redis.call('HEXISTS', tracked, 'cancel') == 1 then
+        finish(header, 'cancelled')
+      elseif ENDS[to] then
+        if to == 'dead' then move_to_dead(move.payload, request.dead) end
+        if header then finish(header, move.ending, move.report, to == 'dead') end
+      else
+        local state, place
+        if to == 'retry' then state, place = retry(move, header) end
+        if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
+        if move.is_new and header and header.lock_until == 'start' then relock(header) end
+        if not state then returned[#returned + 1] = {lane, move.payload} end
+        if tracked then locate(header, state or 'waiting', place or lane, move.delay) end
+      end
+      if to ~= 'checkpoint' and to ~= 'progress' then ended[#ended + 1] = move.token end
+    end
+  end
+  for i = #returned, 1, -1 do -- backwards, so that they keep their order at the front
+    fill_lane('RPUSH', returned[i][1], returned[i], 2, 2)
+  end
+  unclaim(request.worker, ended)
+  return #ended
+end
+
+-- Puts back the claims that a failover has revived, and that their worker has forgotten.
+local function return_all_but(worker, held)
+  local records, is_held, moves = redis.call('HGETALL', KEY.claims .. worker), {}, {}
+  for _, token in ipairs(held) do is_held[token] = true end
+  for i = 1, #records, 2 do
+    local token, _, _, _, payload_at = tonumber(records[i]), read_claim(records[i + 1])
+    if not is_held[token] then
+      moves[#moves + 1] = {token = token, to = 'return', payload = string.sub(records[i + 1], payload_at)}
+    end
+  end
+  table.sort(moves, function(a, b) return a.token < b.token end)
+  move_jobs({worker = worker, moves = moves}, true)
+end

@@ -1,0 +1,86 @@
+-- Lanes, and the index that leads to them: ready -> priorities -> ranking -> lane.
+-- A lane's id is tenant|queue|priority, and its last two parts are its level.
+-- Jobs join a lane on the left and leave on the right. Every lane that has jobs is in KEY.lanes;
+-- one that is not also in its ranking is parked behind a rule.
+--include basics
+
+local function notify(queue)
+  if redis.call('EXISTS', KEY.notify .. queue) == 0 then
+    redis.call('LPUSH', KEY.notify .. queue, 1)
+  end
+end
+
+-- Returns its tenant, level, queue and priority; nothing for what is not a lane.
+local function parse_lane(lane)
+  return string.match(lane, '^([^|]*)|(([^|]+)|(%-?%d+))$')
+end
+
+-- The virtual time of the lane that is furthest behind; nil if the level has no lanes.
+local function level_clock(level)
+  return tonumber(redis.call('ZRANGE', KEY.ranking .. level, 0, 0, 'WITHSCORES')[2])
+end
+
+-- Enters a lane in its ranking. Idling earns no credit and forgives no debt.
+local function rank_lane(lane)
+  local tenant, level, queue, priority = parse_lane(lane)
+  local start = level_clock(level)
+  if start then
+    local vtime = redis.call('ZSCORE', KEY.idle_vtimes .. level, tenant)
+    if vtime then
+      start = math.max(start, tonumber(vtime))
+      redis.call('ZREM', KEY.idle_vtimes .. level, tenant)
+    end
+  else
+    redis.call('ZADD', KEY.priorities .. queue, priority, priority)
+    redis.call('ZADD', KEY.ready, 'GT', priority, queue)
+    notify(queue)
+  end
+  redis.call('ZADD', KEY.ranking .. level, 'NX', start or 0, tenant)
+end
+
+-- Forgets a level that has no ranked lanes left. Returns the queue's next priority, if any.
+local function close_level(queue, priority)
+  local level = queue .. '|' .. priority
+  redis.call('UNLINK', KEY.idle_vtimes .. level, KEY.estimates .. level)
+  redis.call('ZREM', KEY.priorities .. queue, priority)
+  local next_priority = redis.call('ZRANGE', KEY.priorities .. queue, -1, -1)[1]
+  if next_priority then
+    redis.call('ZADD', KEY.ready, next_priority, queue)
+  else
+    redis.call('ZREM', KEY.ready, queue)
+    redis.call('DEL', KEY.notify .. queue)
+  end
+  return next_priority
+end
+
+-- For a lane that has lost jobs other than to a claim.
+local function forget_lane_if_empty(lane)
+  if redis.call('EXISTS', KEY.lane .. lane) == 1 then return end
+  local tenant, level, queue, priority = parse_lane(lane)
+  redis.call('ZREM', KEY.lanes, lane)
+  redis.call('HDEL', KEY.estimates .. level, tenant)
+  if redis.call('ZREM', KEY.ranking .. level, tenant) == 1 and not level_clock(level) then
+    close_level(queue, priority)
+  end
+end
+
+-- Adds payloads[first..last] to a lane: at the back with LPUSH, at the front with RPUSH.
+local function fill_lane(command, lane, payloads, first, last)
+  for from = first, last, 1000 do
+    local to = math.min(from + 999, last)
+    if redis.call(command, KEY.lane .. lane, unpack(payloads, from, to)) == to - from + 1 then
+      redis.call('ZADD', KEY.lanes, 0, lane)
+      rank_lane(lane)
+    end
+  end
+end
+
+-- A destination is a lane, or the bare name of a queue whose Sidekiq queue takes the jobs.
+local function deliver(destination, payloads, first, last)
+  if parse_lane(destination) then
+    fill_lane('LPUSH', destination, payloads, first, last)
+  else
+    redis.call('SADD', KEY.queues, destination)
+    call_many('LPUSH', KEY.sidekiq_queue .. destination, payloads, first, last)
+  end
+end

@@ -1,0 +1,75 @@
+"""Builds the scripts, which are in the lua/ folder of the store and of each feature.
+
+`scripts.name` is the file name.lua, wherever it is. A line `--include name` brings in another file,
+once. `KEY.name` becomes that key's name.
+"""
+
+import hashlib
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fairkiq.job.arguments.codec import encode
+from fairkiq.store.redis.keys import Keys
+
+Argument = bytes | str | int | float
+
+
+class Script:
+    def __init__(self, name: str, keys: Keys) -> None:
+        source = _expand(name, set())
+        self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self._head = (b"EVALSHA", self.sha.encode(), b"1", keys.slot.encode())
+
+    def __call__(self, *args: Argument) -> RedisCommand:
+        return RedisCommand(*self._head, *args, script=self)
+
+    def request(self, *payloads: bytes, **fields: Any) -> RedisCommand:
+        """Named fields as JSON, then payloads, which Lua must never decode."""
+        return self(encode(fields), *payloads)
+
+
+class RedisCommand:
+    __slots__ = ("args", "script")
+
+    def __init__(self, *args: Argument, script: Script | None = None) -> None:
+        self.args: Any = args
+        self.script = script
+
+    def with_source(self) -> RedisCommand:
+        """For a Redis that has forgotten the script."""
+        assert self.script
+        return RedisCommand("EVAL", self.script.source, *self.args[2:])
+
+
+class Scripts:
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+
+    def __getattr__(self, name: str) -> Script:
+        if name not in _sources():
+            raise AttributeError(f"There is no {name}.lua.")
+        setattr(self, name, script := Script(name, self.keys))
+        return script
+
+
+def _expand(name: str, included: set[str]) -> str:
+    def include(line: re.Match[str]) -> str:
+        if line[1] in included:
+            return ""
+        included.add(line[1])
+        return _expand(line[1], included)
+
+    return re.sub(r"^--include (\w+)$", include, _sources()[name], flags=re.MULTILINE)
+
+
+@cache
+def _sources() -> dict[str, str]:
+    """All read at once, so that an upgrade on disk cannot mix releases in a running process."""
+    files = list(Path(__file__).parents[2].rglob("*.lua"))
+    sources = {file.stem: file.read_text("utf-8") for file in files}
+    assert len(sources) == len(files), "two scripts have the same name"
+    return sources
