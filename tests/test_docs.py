@@ -25,7 +25,8 @@ from fairkiq.worker.settings import WorkerOptions
 ROOT = TESTS.parent
 DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md"))]
-SAMPLED = [page.name for page in DOCS.glob("*.md") if samples(page) and page.name != "django.md"]
+PROJECTS = ("django.md", "tutorial.md")  # their samples are files, and have tests of their own
+SAMPLED = [page.name for page in DOCS.glob("*.md") if samples(page) and page.name not in PROJECTS]
 
 
 @pytest.mark.parametrize("page", sorted(SAMPLED))
