@@ -29,11 +29,11 @@ def microseconds_each(rig, work):
 def costs(rig, ttl):
     app = App(url=rig.url)
     job = app.job(name="noop")(lambda tenant_id: None)
-    parcels = [EncodedJob("", "noop", b"", Lane("noop", tenant="acme"))] * COUNT
+    encoded_jobs = [EncodedJob("", "noop", b"", Lane("noop", tenant="acme"))] * COUNT
     deciding = 0.0
     if ttl is not None:
         app.tenant_policy(ttl=ttl)(slow_policy)
-        deciding = microseconds_each(rig, lambda: app.policy.screen(parcels))
+        deciding = microseconds_each(rig, lambda: app.policy.screen(encoded_jobs))
     single = microseconds_each(rig, lambda: [job.enqueue("acme") for _ in range(COUNT)])
     bulk = microseconds_each(rig, lambda: app.enqueue_many(map(job.bind, ["acme"] * COUNT)))
     app.close()

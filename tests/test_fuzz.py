@@ -40,10 +40,12 @@ def damaged(draw, texts):
     return data[:at] + draw(st.binary(max_size=3)) + data[at + length :]
 
 
-ties = st.from_regex(r"[a-f]{4} [a-f]{0,2} (done|start|) [0-9]{1,25} [a-f]? [0-9]+", fullmatch=True)
+headers = st.from_regex(
+    r"[a-f]{4} [a-f]{0,2} (done|start|) [0-9]{1,25} [a-f]? [0-9]+", fullmatch=True
+)
 sidekiq_fields = objects(
     {*DecodedJob.__struct_encode_fields__, "tenant_id", "cattr", "wrapped", "at", "created_at"},
-    fairkiq=objects(Meta.__struct_fields__, ties=ties),
+    fairkiq=objects(Meta.__struct_encode_fields__, ties=headers),
 )
 
 
@@ -142,7 +144,7 @@ faktory_jobs = objects(
     custom=objects(
         {"tenant_id"},
         fairkiq=objects({"args", "retry", "jid", "verdict", "fairkiq", "custom", "queue"}).map(
-            lambda rider: json.dumps({"on": JOB["jid"], **rider})
+            lambda extras: json.dumps({"on": JOB["jid"], **extras})
         ),
     ),
 ).map(lambda fields: bulk(JOB | fields))

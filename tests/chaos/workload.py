@@ -6,7 +6,7 @@ from random import Random
 from chaos import jobs
 from fairkiq import EnqueueUncertain, StoreFull
 
-SHIPMENT = 200  # which is one atomic push
+CHUNK = 200  # which is one atomic push
 MIX = {
     jobs.plain: 500,
     jobs.plain_async: 440,
@@ -40,7 +40,7 @@ class Workload:
         self._ledger.batches.add(batch.id)
 
     def _ship(self, mix):
-        calls = list(map(self._call, self._random.choices([*mix], [*mix.values()], k=SHIPMENT)))
+        calls = list(map(self._call, self._random.choices([*mix], [*mix.values()], k=CHUNK)))
         try:
             refs = self._when_there_is_room(lambda: jobs.app.enqueue_many(calls))
         except EnqueueUncertain as error:

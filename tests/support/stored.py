@@ -42,12 +42,12 @@ async def fill(app, store):
             raise ValueError(place)
         return 42
 
-    plain, tied, frail = define(app, misbehave)
+    plain, unique, frail = define(app, misbehave)
     app.tenant_policy(at="run", ttl=3600)(lambda request: request.tenant != "suspended")
     plain.enqueue("retrying")
     frail.enqueue("dead")
-    tied.enqueue("running")
-    tied.enqueue("done")
+    unique.enqueue("running")
+    unique.enqueue("done")
     plain.using(tenant="suspended", priority=2).enqueue("held")
     worker = app.worker(timeout=0)
     async with worker:
@@ -55,7 +55,7 @@ async def fill(app, store):
         worker.quiet()
         await until(lambda: app.admin.workers()[0].quiet)
         with fairkiq.tenant("a|b é"), app.batch(on_success=plain.bind("callback")):
-            tied.using(priority=5, custom={"trace": 2**63 - 1}).enqueue(
+            unique.using(priority=5, custom={"trace": 2**63 - 1}).enqueue(
                 "waiting", price=Decimal("1.10")
             )
         plain.using(delay=3600).enqueue("scheduled")

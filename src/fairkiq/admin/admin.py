@@ -117,13 +117,13 @@ class Admin:
             self._admin_store, JobReader(self._serializer(), self._catalog), place, filters
         )
 
-    def once(self, id: str, action: Callable[[], str], patience: float) -> tuple[str, bool]:
+    def once(self, id: str, action: Callable[[], str], timeout: float) -> tuple[str, bool]:
         """Do `action`, unless one with this id was begun in the last day.
 
         Returns what it said, and whether that was now. That is "" if it is still under way after
-        `patience` seconds, or its process has died.
+        `timeout` seconds, or its process has died.
         """
-        actions, deadline = self._admin_store.actions, time.monotonic() + patience
+        actions, deadline = self._admin_store.actions, time.monotonic() + timeout
         if (outcome := actions.begin(id)) is None:
             try:
                 outcome = action()
@@ -135,7 +135,7 @@ class Admin:
         while outcome == "" and time.monotonic() < deadline:
             time.sleep(0.05)
             outcome = actions.outcome(id)
-        return (outcome, False) if outcome is not None else self.once(id, action, patience)
+        return (outcome, False) if outcome is not None else self.once(id, action, timeout)
 
     def outcome_of(self, id: str) -> str | None:
         """What `once` has kept under this id."""
@@ -162,13 +162,13 @@ class Admin:
     def check_import(self, file: BinaryIO) -> int:
         """How many jobs the file holds. It raises for the first bad line, by number."""
         file.seek(0)
-        return sum(1 for _ in transfer.encoded_jobs_in(file, self._serializer(), self._catalog))
+        return sum(1 for _ in transfer.read_jobs(file, self._serializer(), self._catalog))
 
     def import_jobs(self, file: BinaryIO, progress: Callable[[int], object] | None = None) -> int:
         """Enqueue a file's jobs, if every line is sound. Returns how many."""
         self.check_import(file)
         file.seek(0)
-        count, jobs = 0, transfer.encoded_jobs_in(file, self._serializer(), self._catalog)
+        count, jobs = 0, transfer.read_jobs(file, self._serializer(), self._catalog)
         for push in transfer.in_pushes(jobs):
             self._store.get().producer.push(push)
             count += len(push)

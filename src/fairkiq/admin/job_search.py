@@ -67,7 +67,7 @@ class JobSearch:
         start = self._starts[place]
         if start.kind == "set":
             return (position.kind, position.name) == (start.kind, start.name)
-        return position.kind in (("lane", "sidekiq_queue") if place == "waiting" else ("held",))
+        return position.kind in (("lane", "sidekiq_list") if place == "waiting" else ("held",))
 
     def scan(
         self,
@@ -100,7 +100,7 @@ class JobSearch:
             then = Cursor(position.kind, names[stop[0]], stop[1].decode(), stop[2])
         return SearchPage(found, seen, then)
 
-    def take(self, jobs: Sequence[StoredJob], encoded_jobs: Sequence[EncodedJob] | None) -> int:
+    def take(self, jobs: Sequence[StoredJob], replacements: Sequence[EncodedJob] | None) -> int:
         """Delete jobs that one scan has found, or put a job in the place of each.
 
         Returns how many were still there.
@@ -115,8 +115,8 @@ class JobSearch:
                 "first": first.offset,
                 "last": last.offset,
             }
-            if encoded_jobs is not None:
-                sent = [encoded_jobs[index] for index in indexes]
+            if replacements is not None:
+                sent = [replacements[index] for index in indexes]
                 texts += [encoded.payload for encoded in sent]
                 where["destinations"] = [
                     p.lane.queue if p.remote else lane_id(p.lane) for p in sent
@@ -132,7 +132,7 @@ class JobSearch:
         """Some keys of this kind, and what comes after them."""
         if position.kind == "set":
             return [position.name], None
-        if position.kind == "sidekiq_queue":
+        if position.kind == "sidekiq_list":
             queues = self._run(RedisCommand("SMEMBERS", self._keys.queues))
             names = sorted(name.decode(errors="replace") for name in queues)
             names = [name for name in names if name >= position.name][: KEYS_AT_ONCE + 1]
@@ -144,4 +144,4 @@ class JobSearch:
             names = [name.decode() for name in self._run(page)]
         if len(names) > KEYS_AT_ONCE:
             return names[:-1], Cursor(position.kind, names[-1])
-        return names, Cursor("sidekiq_queue") if position.kind == "lane" else None
+        return names, Cursor("sidekiq_list") if position.kind == "lane" else None

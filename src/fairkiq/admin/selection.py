@@ -148,7 +148,7 @@ class Selection:
             if self.place in ("retrying", "dead") and info.attempt > 1:
                 changes["retry_count"] = info.attempt - 3  # one less than it was
             ours = {"expires_at": NEVER} if b'"expires' in info.payload else {}
-            lane = Lane(info.queue)  # its Sidekiq queue is right for any worker, Ruby's too
+            lane = Lane(info.queue)  # its Sidekiq list is right for any worker, Ruby's too
             return EncodedJob(
                 info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True
             )
@@ -196,15 +196,15 @@ class Selection:
         position: Cursor | None = self._position(start)
         while position:
             found, position = self._search(position, 1 if start else AT_ONCE)
-            jobs, encoded_jobs = [], []
+            jobs, replacements = [], []
             for stored, info in found:
                 with suppress(BadPayload):  # which can only be deleted
                     if remake is None:
                         jobs.append(stored)
                     elif info.job != UNREADABLE and (encoded := remake(stored, info)):
                         jobs.append(stored)
-                        encoded_jobs.append(encoded)
-            taken = self._search_keys.take(jobs, encoded_jobs if remake else None)
+                        replacements.append(encoded)
+            taken = self._search_keys.take(jobs, replacements if remake else None)
             if position:  # those that were counted in its offset are gone
                 gone = sum(
                     (job.position.name, job.position.score) == (position.name, position.score)
@@ -217,7 +217,7 @@ class Selection:
         self, position: Cursor, most: int
     ) -> tuple[list[tuple[StoredJob, JobInfo]], Cursor | None]:
         filters = self.filters
-        words = filters.words(tenant_is_in_payload=position.kind in ("set", "sidekiq_queue"))
+        words = filters.words(tenant_is_in_payload=position.kind in ("set", "sidekiq_list"))
         stretch = self._search_keys.scan(position, filters.tenant, filters.queue, words, most)
         found = []
         for stored in stretch.found:
@@ -225,7 +225,7 @@ class Selection:
             info = self._reader.read(
                 self.place, stored.payload, stored.lane, at, cursor=_cursor(stored.position)
             )
-            if stored.position.kind == "sidekiq_queue":
+            if stored.position.kind == "sidekiq_list":
                 info = structs.replace(info, queue=stored.position.name)
             if filters.accept(info) and (self._marks is None or info.mark in self._marks):
                 found.append((stored, info))

@@ -66,7 +66,7 @@ class AdminStore:
     def try_a_write(self) -> None:
         """It raises where an enqueue would: for want of a primary, rights, room or replicas."""
         write = RedisCommand("SET", f"{self._keys.sent}doctor", "", "PX", 1000)
-        self._run(write, replicated=True, patient=False)
+        self._run(write, replicated=True, retry=False)
 
     def counts(self) -> dict[str, int]:
         names = ("processed", "failed", "scheduled", "retrying", "dead")

@@ -66,7 +66,7 @@ def line_of(job: JobInfo, tenant_key: str) -> bytes | None:
     return line.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n"  # which can only be white space
 
 
-def encoded_jobs_in(
+def read_jobs(
     lines: Iterable[bytes], serializer: Serializer, catalog: Catalog
 ) -> Iterator[EncodedJob]:
     for number, line in enumerate(lines, 1):
@@ -79,9 +79,9 @@ def encoded_jobs_in(
             raise ArgumentError(f"Line {number:,} is not a job: {error}") from None
 
 
-def in_pushes(encoded_jobs: Iterable[EncodedJob]) -> Iterator[list[EncodedJob]]:
+def in_pushes(jobs: Iterable[EncodedJob]) -> Iterator[list[EncodedJob]]:
     push, size = [], 0
-    for encoded in encoded_jobs:
+    for encoded in jobs:
         push.append(encoded)
         size += len(encoded.payload)
         if len(push) == MAX_PUSH_JOBS or size >= MAX_PUSH_BYTES:

@@ -77,8 +77,8 @@ class TextFormatter(_Formatter):
         if self._coloured:
             level = f"\x1b[{_COLOURS.get(record.levelname, 0)}m{level}\x1b[0m"
         fields = {"pid": record.process, **job_fields()}
-        scene = " ".join(f"{name}={value}" for name, value in fields.items())
-        head = f"{self.formatTime(record)} {level} {printable(f'{scene}: {record.getMessage()}')}"
+        context = " ".join(f"{name}={value}" for name, value in fields.items())
+        head = f"{self.formatTime(record)} {level} {printable(f'{context}: {record.getMessage()}')}"
         # Details are indented, so that no text inside them can pass for an entry of its own.
         details = [f"    {printable(line)}" for line in self.details(record).split("\n") if line]
         return "\n".join([head, *details])

@@ -32,8 +32,8 @@ def _complete(record: logging.LogRecord) -> bool:
     """Put all that we know where any formatter will show it."""
     record.stack_info = vars(record).pop("stack", None) or record.stack_info
     if log.names_the_job and isinstance(record.args, tuple) and (fields := job_fields()):
-        scene = " ".join(f"{name}={value}" for name, value in fields.items())
-        record.msg, record.args = f"{record.msg} (%s)", (*record.args, printable(scene))
+        context = " ".join(f"{name}={value}" for name, value in fields.items())
+        record.msg, record.args = f"{record.msg} (%s)", (*record.args, printable(context))
     return True
 
 

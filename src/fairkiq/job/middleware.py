@@ -1,4 +1,4 @@
-"""Middleware: a chain of generators, and one job's passage through it."""
+"""Middleware: a chain of generators, and one job's way through it."""
 
 import functools
 import inspect

@@ -24,7 +24,7 @@ class EncodedJob(Struct, gc=False):
     payload: bytes
     lane: Lane
     remote: bool = False
-    """It goes on the queue's Sidekiq queue, where another codebase looks for it."""
+    """It goes on the queue's Sidekiq list, where another codebase looks for it."""
     delay: float | None = None
     at: float | None = None
     options: Options = NO_OPTIONS

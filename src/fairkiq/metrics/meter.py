@@ -210,6 +210,6 @@ class PolicyNews:
 
     def take(self) -> dict[str, int]:
         told, counts = self._told.get(), self._meter.policy_counts()
-        news = {name: count - told.get(name, 0) for name, count in counts.items()}
+        added = {name: count - told.get(name, 0) for name, count in counts.items()}
         told.update(counts)
-        return news
+        return added

@@ -16,7 +16,7 @@ from fairkiq.metrics.meter import Meter, Series
 from fairkiq.metrics.totals import BUCKETS, Histogram, Increase, MetricTotals, Summing
 from fairkiq.store.protocol import QueueLoad
 
-PATIENCE = 3.0  # Prometheus gives a scrape 10 s
+STORE_TIMEOUT = 3.0  # Prometheus gives a scrape 10 s
 BOUNDS = [*map(str, map(float, BUCKETS)), "+Inf"]
 Kind = tuple[str, str, str]
 ENQUEUED = ("fairkiq_jobs_enqueued", "Jobs that were stored.", "counter")
@@ -84,7 +84,7 @@ class Scrape(Collector):
 
     def _of_queues(self) -> Iterator[Metric]:
         try:
-            loads, is_up = self._ask_the_store().result(PATIENCE), 1
+            loads, is_up = self._ask_the_store().result(STORE_TIMEOUT), 1
         except (StoreError, TimeoutError) as error:
             log.warning("The queues cannot be measured. %s", str(error) or "The store is slow.")
             # No figure at all, since a zero would scale the fleet down.

@@ -1,4 +1,4 @@
-"""Moves jobs into their lanes: those that came due, and those that Ruby left in a Sidekiq queue.
+"""Moves jobs into their lanes: those that came due, and those that Ruby left in a Sidekiq list.
 
 Every worker does this, with no leader. Python reads and decides; a script moves what is still
 there. A worker that another has beaten to a batch stands back until its next look.
@@ -65,11 +65,11 @@ class Stager(Service):
 
     async def _sweep(self) -> float:
         """Move one batch from each source. Returns how long to wait before the next."""
-        wait_ms, due, sidekiq_queues = await self._connection.run(self._peek)
+        wait_ms, due, sidekiq_lists = await self._connection.run(self._peek)
         moved = 0
         for source, *payloads in due:
             moved += await self._promote(source.decode(), payloads)
-        for queue, *payloads in sidekiq_queues:
+        for queue, *payloads in sidekiq_lists:
             moved += await self._stage(queue.decode(), payloads)
         if moved:
             return 0.0
@@ -93,7 +93,7 @@ class Stager(Service):
         lanes = iter(await self._lanes(ours))
         destinations, rewritten = [], []
         for original, (payload, queue) in zip(payloads, jobs, strict=True):
-            # Any other queue may be Ruby's. Its Sidekiq queue is right for whoever serves it.
+            # Any other queue may be Ruby's. Its Sidekiq list is right for whoever serves it.
             destination = queue
             if queue in self._queues:
                 destination = lane_id(lane) if (lane := next(lanes)) else DEAD

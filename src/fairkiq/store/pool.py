@@ -13,25 +13,24 @@ class _Closable(Protocol):
     def close(self) -> None: ...
 
 
-class _Connections[L]:
+class _Connections[C]:
     def __init__(self) -> None:
-        self.idle: list[L] = []
+        self.idle: list[C] = []
         self.made = 0
         self.waiting = 0
         self.given_back = threading.Condition()
 
 
-class ConnectionPool[L: _Closable]:
-    """Taking an idle link and giving one back need no lock, since every enqueue does both."""
+class ConnectionPool[C: _Closable]:
+    """Taking an idle connection and giving one back need no lock, since every enqueue does both."""
 
-    def __init__(self, new_connection: Callable[[], L], size: int = MAX_CONNECTIONS) -> None:
+    def __init__(self, new_connection: Callable[[], C], size: int = MAX_CONNECTIONS) -> None:
         self._new_connection = new_connection
         self._size = size
-        self._connections = PerProcess(
-            _Connections[L]
-        ).get  # a child would read its parent's replies
+        # For each process, or a child would read its parent's replies.
+        self._connections = PerProcess(_Connections[C]).get
 
-    def take(self) -> L:
+    def take(self) -> C:
         """Waits if every connection is in use."""
         connections = self._connections()
         while True:
@@ -50,7 +49,7 @@ class ConnectionPool[L: _Closable]:
                     finally:
                         connections.waiting -= 1
 
-    def give_back(self, connection: L) -> None:
+    def give_back(self, connection: C) -> None:
         connections = self._connections()
         connections.idle.append(connection)
         if connections.waiting:

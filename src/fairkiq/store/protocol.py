@@ -95,7 +95,7 @@ class Consumer(Protocol):
         Call it a few times a second even with nothing to say: time in use is charged here.
         """
 
-    async def conclude(self, patience: float) -> None:
+    async def abandon(self, timeout: float) -> None:
         """The worker has given up on the jobs that it still holds. They may be running, so they
         wait for their lease to be released; but where there are no leases, they go back now."""
 
@@ -169,7 +169,7 @@ class QueueLoad(Struct):
     paused: int = 0
     held: int = 0
     plain: int = 0
-    """Those on its Sidekiq queue, and not yet in lanes."""
+    """Those on its Sidekiq list, and not yet in lanes."""
     priorities: dict[int, int] = {}
     """The backlog and the paused jobs together, by priority."""
 

@@ -135,15 +135,15 @@ class FakeStore:
 
     # As a store.
 
-    def push(self, encoded_jobs: Sequence[EncodedJob]) -> list[Rejection]:
-        self.check_jobs(encoded_jobs)
-        return self._record(encoded_jobs)
+    def push(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
+        self.check_jobs(jobs)
+        return self._record(jobs)
 
-    def check_jobs(self, encoded_jobs: Sequence[EncodedJob]) -> None:
+    def check_jobs(self, jobs: Sequence[EncodedJob]) -> None:
         if self._on_faktory:
             from fairkiq.store.faktory.translation import to_faktory
 
-            for encoded in encoded_jobs:
+            for encoded in jobs:
                 to_faktory(encoded, self.app.catalog.serializer.tenant_key)
             if self.app.store.namespace:
                 self.require("namespace")
@@ -156,13 +156,13 @@ class FakeStore:
             if self.app.declared.schedules:
                 self.require("cron")
 
-    async def apush(self, encoded_jobs: Sequence[EncodedJob]) -> list[Rejection]:
-        return self.push(encoded_jobs)
+    async def apush(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
+        return self.push(jobs)
 
-    def _record(self, encoded_jobs: Sequence[EncodedJob]) -> list[Rejection]:
+    def _record(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
         rejections, new = [], []
         with self._lock:
-            for encoded in encoded_jobs:
+            for encoded in jobs:
                 if encoded.has_header and (rejection := self._state.admit(encoded)):
                     rejections.append(rejection)
                     continue
@@ -226,11 +226,11 @@ class FakeStore:
 class _Batches:
     """Inline, closing a batch runs its callbacks."""
 
-    def __init__(self, fake: FakeStore, books: FakeState) -> None:
+    def __init__(self, fake: FakeStore, state: FakeState) -> None:
         self._fake = fake
-        self._state = books
-        self.open = books.open
-        self.abort = books.abort
+        self._state = state
+        self.open = state.open
+        self.abort = state.abort
 
     def status(self, batch: str) -> BatchStatus | None:
         return self._state.status(batch)

@@ -128,7 +128,7 @@ def tenant(admin: Admin, form: Form) -> str:
 
 
 def _purge(admin: Admin, who: TenantAdmin) -> str:
-    count = who.purge()  # which is quick, but leaves what is on a Sidekiq queue
+    count = who.purge()  # which is quick, but leaves what is on a Sidekiq list
     count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
     return f"Deleted {count:,} jobs of {formats.tenant(who.id)}."
 

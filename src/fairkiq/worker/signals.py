@@ -1,4 +1,4 @@
-"""Carries words between running jobs and the store: progress and checkpoints out, stops in."""
+"""Between running jobs and the store: progress and checkpoints go out, and stops come in."""
 
 import asyncio
 import threading
@@ -10,14 +10,14 @@ from fairkiq.job.outcome import Claim, Outcome
 
 
 class JobSignals:
-    """`vet_checkpoints` raises if the store cannot keep one."""
+    """`check_checkpoints` raises if the store cannot keep one."""
 
     def __init__(self, wake: Callable[[], None], check_checkpoints: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._wake = wake
         self._check_checkpoints = check_checkpoints
         self._lock = threading.Lock()
-        self._words: dict[tuple[int, str], Outcome] = {}  # only a job's latest of each kind
+        self._updates: dict[tuple[int, str], Outcome] = {}  # only a job's latest of each kind
         self._waiting: list[Future[None]] = []
         self._sent: list[Future[None]] = []
         self._closed = False
@@ -31,7 +31,7 @@ class JobSignals:
 
     def note(self, progress: Outcome) -> None:
         with self._lock:  # it goes with the next round trip, of which there are a few a second
-            self._words[progress.claim.token, progress.move] = progress
+            self._updates[progress.claim.token, progress.move] = progress
 
     def save(self, checkpoint: Outcome) -> Future[None]:
         self._check_checkpoints()
@@ -41,19 +41,19 @@ class JobSignals:
             if self._closed:
                 saved.set_result(None)
                 return saved
-            self._words[checkpoint.claim.token, checkpoint.move] = checkpoint
+            self._updates[checkpoint.claim.token, checkpoint.move] = checkpoint
             self._waiting.append(saved)
         with suppress(RuntimeError):  # the job has outlived its worker's loop
             self._loop.call_soon_threadsafe(self._wake)
         return saved
 
     def take(self) -> list[Outcome]:
-        if not self._words:
+        if not self._updates:
             return []
         with self._lock:
-            words, self._words = self._words, {}
+            updates, self._updates = self._updates, {}
             self._sent, self._waiting = self._waiting, []
-        return list(words.values())
+        return list(updates.values())
 
     def confirm(self) -> None:
         """The store has all that was taken."""

@@ -88,10 +88,10 @@ class Supervisor:
         for child in list(self._children):
             if child.process is None or not child.started or child.dismissed:
                 continue
-            patience = WEDGED_AFTER * child.process.config.lease
-            if now - child.heard_at > patience:
+            timeout = WEDGED_AFTER * child.process.config.lease
+            if now - child.heard_at > timeout:
                 return "A process has not turned its event loop for three leases."
-            if now - max(child.process.claimed_at, answering_since) > patience:
+            if now - max(child.process.claimed_at, answering_since) > timeout:
                 return "A process has not asked for jobs for three leases."
         return None
 

@@ -1,4 +1,4 @@
-"""One process's worker: it round trips outcomes for claims until it is told to stop."""
+"""One process's worker: it acks jobs and claims more until it is told to stop."""
 
 import asyncio
 import inspect
@@ -257,7 +257,7 @@ class Worker:
             await asyncio.wait([hooks], timeout=max(GRACE, self._deadline - time.monotonic()))
             hooks.cancel()
         await slots.abandon(GRACE)
-        await consumer.conclude(self._deadline - time.monotonic())
+        await consumer.abandon(self._deadline - time.monotonic())
         await self._call_shutdown_hooks()
         await self._settled(lambda: not slots.has_outcomes, GRACE)
         with suppress(TimeoutError):

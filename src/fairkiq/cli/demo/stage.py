@@ -14,14 +14,14 @@ from rich.console import Console
 from fairkiq.cli.demo import jobs
 from fairkiq.client.ref import JobRef
 
-PATIENCE = 30.0
+TIMEOUT = 30.0
 
 Entry = dict[str, Any]
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
     """Gives up in silence: the verdict that follows will tell."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
 

@@ -20,7 +20,7 @@ from fairkiq.worker.threads import InThread
 POLL = 0.5
 DECLARE_EVERY = 10.0  # so the store follows the newest code, and gets over losing its data
 FORGET_AFTER = 600.0  # until then, a rollback finds a schedule as it was
-PATIENCE = 1.0  # less than the gap between looks that the store takes for an absence
+MAX_WAIT = 1.0  # less than the gap between looks that the store takes for an absence
 MAX_SLOW = 20
 STAND_BACK = 30.0  # for a worker that has the job, and so knows its options
 
@@ -64,10 +64,10 @@ class CronService(Service):
 
     async def _fire_all(self, due: DueSchedules, group: asyncio.TaskGroup) -> None:
         """One by one, until that takes long: a policy that hangs must not stop every schedule."""
-        patient_until = monotonic() + PATIENCE
+        deadline = monotonic() + MAX_WAIT
         for name, tick, entry in due.schedules:
             self._firing[name] = task = group.create_task(self._fire_aside(name, tick, entry, due))
-            await asyncio.wait([task], timeout=max(0, patient_until - monotonic()))
+            await asyncio.wait([task], timeout=max(0, deadline - monotonic()))
             if len(self._firing) >= MAX_SLOW:
                 await asyncio.wait(self._firing.values(), return_when=asyncio.FIRST_COMPLETED)
 
@@ -88,7 +88,7 @@ class CronService(Service):
 
     async def _fire_aside(self, name: str, tick: float, entry: bytes, due: DueSchedules) -> None:
         slow = "The schedule %r is slow to enqueue its job. The others go on."
-        warning = asyncio.get_running_loop().call_later(PATIENCE, log.warning, slow, name)
+        warning = asyncio.get_running_loop().call_later(MAX_WAIT, log.warning, slow, name)
         try:
             await self._in_thread(self._try_to_fire, name, tick, entry, due)
         finally:
@@ -116,9 +116,9 @@ class CronService(Service):
         call = mine.call if mine else stored.call(catalog)
         ticks, next_tick = timing.plan(due_tick, due.now, due.watched_since)
         calls = [structs.replace(call, tick=timing.moment(tick)) for tick in ticks]
-        encoded_jobs = self._prepare(calls)
+        jobs = self._prepare(calls)
         marks = self._declared.marks.get(name, ())
-        rejections = self._store.fire(self._name, name, marks, due_tick, next_tick, encoded_jobs)
-        if rejections is not None and (lost := len(ticks) - len(encoded_jobs) + len(rejections)):
+        rejections = self._store.fire(self._name, name, marks, due_tick, next_tick, jobs)
+        if rejections is not None and (lost := len(ticks) - len(jobs) + len(rejections)):
             why = rejections[0].reason if rejections else "stopped or denied"
             log.info("The schedule %r enqueued no job for %d ticks: %s.", name, lost, why)

@@ -88,7 +88,7 @@ class PolicyEvaluator:
         return True
 
     async def confirm_denial(self, key: Group) -> None:
-        """Before jobs are held or dropped on a cached word, hear the latest invalidations."""
+        """Before a cached denial holds or drops jobs, take in the latest invalidations."""
         if self.cache.get(key, monotonic()) is False:
             await self.sync_soon()
 
@@ -100,7 +100,7 @@ class PolicyEvaluator:
             while True:
                 future = steps.send(result)
                 try:
-                    result = future.result(self._patience(future))
+                    result = future.result(self._timeout(future))
                 except TimeoutError:
                     result = self.caller.too_slow()
         except StopIteration as done:
@@ -166,12 +166,12 @@ class PolicyEvaluator:
         if future.done():
             return future.result()
         try:
-            async with asyncio.timeout(self._patience(future)):
+            async with asyncio.timeout(self._timeout(future)):
                 return await asyncio.wrap_future(future)
         except TimeoutError:
             return self.caller.too_slow()
 
-    def _patience(self, future: Future[Any]) -> float | None:
+    def _timeout(self, future: Future[Any]) -> float | None:
         return self.options.timeout if isinstance(future, Lookup) else None  # Redis has its own
 
     async def sync_soon(self) -> None:
@@ -199,7 +199,7 @@ class PolicyEvaluator:
     def invalidate(self, tenant: str | None) -> None:
         self.cache.forget(None if tenant is None else {tenant})  # even if the store is away
         self._store.feature(PolicyStore).invalidate(tenant)
-        self.sync()  # now, or our own word would come back and undo a newer decision
+        self.sync()  # now, or our own invalidation would come back and undo a newer decision
 
     def close(self) -> None:
         self.caller.close()

@@ -26,9 +26,9 @@ class PolicyStore:
     def sync(self, version: int, counts: Mapping[str, int]) -> tuple[int, set[str] | None]:
         """Add to the fleet's counters. Returns the latest version of the invalidations, and the
         tenants invalidated since `version`: None for all."""
-        news = self._redis.run(self._scripts.policy_sync.request(version=version, counts=counts))
-        tenants = {tenant.decode() for tenant in news[::2]}
-        latest = int(float(news[-1])) if news else version
+        changes = self._redis.run(self._scripts.policy_sync.request(version=version, counts=counts))
+        tenants = {tenant.decode() for tenant in changes[::2]}
+        latest = int(float(changes[-1])) if changes else version
         return latest, None if EVERYONE in tenants else set(map(unescape, tenants))
 
     def invalidate(self, tenant: str | None) -> None:

@@ -27,18 +27,18 @@ class ResultListener:
         self._listening = False
 
     def expect(self, jid: str) -> Future[None]:
-        news: Future[None] = Future()
-        news.add_done_callback(lambda _: self._forget(jid, news))
+        ended: Future[None] = Future()
+        ended.add_done_callback(lambda _: self._forget(jid, ended))
         with self._lock:
-            self._expected.setdefault(jid, set()).add(news)
+            self._expected.setdefault(jid, set()).add(ended)
             if not self._listening:
                 threading.Thread(target=self._listen, name="fairkiq-results", daemon=True).start()
                 self._listening = True
-        return news
+        return ended
 
-    def _forget(self, jid: str, news: Future[None]) -> None:
+    def _forget(self, jid: str, ended: Future[None]) -> None:
         with self._lock:
-            self._expected[jid].remove(news)
+            self._expected[jid].remove(ended)
             if not self._expected[jid]:
                 del self._expected[jid]
 
@@ -54,7 +54,7 @@ class ResultListener:
                 time.sleep(MAX_PAUSE)
                 in_doubt = True
                 continue
-            # News may have been lost with a connection, so then everyone looks again.
+            # A notification may have been lost with a connection, so then everyone looks again.
             self._tell(None if in_doubt else [jid.decode() for jid in reply[1]] if reply else [])
             in_doubt = False
         connection.close()
@@ -67,7 +67,7 @@ class ResultListener:
     def _tell(self, jids: list[str] | None) -> None:
         with self._lock:
             told = self._expected if jids is None else jids
-            futures = [news for jid in told for news in self._expected.get(jid, ())]
-        for news in futures:
+            futures = [ended for jid in told for ended in self._expected.get(jid, ())]
+        for ended in futures:
             with suppress(InvalidStateError):  # its waiter has given up
-                news.set_result(None)
+                ended.set_result(None)

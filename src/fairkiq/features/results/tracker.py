@@ -19,7 +19,9 @@ from fairkiq.store.lazy import LazyStore
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-LONGEST_WAIT = 10.0  # then it reads the record again, since Redis may have evicted it or the news
+LONGEST_WAIT = (
+    10.0  # then it reads the record again, since Redis may have evicted it, or a notification
+)
 
 
 class Tracker:
@@ -48,22 +50,22 @@ class Tracker:
     def result(self, jid: str, timeout: Duration | None) -> Any:
         wait = _Wait(self._store, jid, timeout)
         while True:
-            with wait as news:
+            with wait as ended:
                 if record := wait.look():
                     return self._result_in(jid, record)
-                patience = wait.patience()
+                time_left = wait.time_left()
                 with suppress(TimeoutError):
-                    news.result(patience)
+                    ended.result(time_left)
 
     async def aresult(self, jid: str, timeout: Duration | None) -> Any:
         import asyncio
 
         wait = _Wait(self._store, jid, timeout)
         while True:
-            with wait as news:
+            with wait as ended:
                 if record := await asyncio.to_thread(wait.look):
                     return self._result_in(jid, record)
-                await asyncio.wait([asyncio.wrap_future(news)], timeout=wait.patience())
+                await asyncio.wait([asyncio.wrap_future(ended)], timeout=wait.time_left())
 
     def _result_in(self, jid: str, record: Record) -> Any:
         if record.state == "unknown":
@@ -77,7 +79,7 @@ class Tracker:
 
 
 class _Wait:
-    """Each round expects news, looks at the record, and then sleeps until the news comes."""
+    """Each round asks to be notified, looks at the record, and then sleeps until it is."""
 
     def __init__(self, store: LazyStore, jid: str, timeout: Duration | None) -> None:
         self._records = store.feature(ResultStore)
@@ -87,11 +89,11 @@ class _Wait:
         self._state = ""
 
     def __enter__(self) -> Future[None]:
-        self._news = self._records.expect(self._jid)
-        return self._news
+        self._ended = self._records.expect(self._jid)
+        return self._ended
 
     def __exit__(self, *exception: object) -> None:
-        self._news.cancel()
+        self._ended.cancel()
 
     def look(self) -> Record | None:
         """The record, if there is nothing more to wait for."""
@@ -104,7 +106,7 @@ class _Wait:
         self._state = record.state
         return record if record.state == "unknown" or record.state in ENDINGS else None
 
-    def patience(self) -> float:
+    def time_left(self) -> float:
         if (left := self._deadline - monotonic()) <= 0:
             raise TimeoutError(f"Job {self._jid} is still {self._state} after {self._timeout:g} s.")
         return min(left, LONGEST_WAIT)

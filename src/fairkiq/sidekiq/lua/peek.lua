@@ -1,7 +1,7 @@
 #!lua flags=no-writes
--- Reads the oldest jobs that have come due, and the oldest in each Sidekiq queue.
+-- Reads the oldest jobs that have come due, and the oldest in each Sidekiq list.
 --
--- ARGV: most jobs, most bytes (both for the due jobs and for the Sidekiq queues), queues...
+-- ARGV: most jobs, most bytes (both for the due jobs and for the Sidekiq lists), queues...
 -- Returns the ms until the next job is due (0 for none), {{set, payload...}...} and
 -- {{queue, payload...}...}, oldest first.
 --include basics
@@ -33,16 +33,16 @@ for _, set in ipairs({KEY.retry, KEY.schedule}) do
   end
 end
 
-local filled, sidekiq_queues = {}, {}
+local filled, sidekiq_lists = {}, {}
 for i = 3, #ARGV do
-  if redis.call('EXISTS', KEY.sidekiq_queue .. ARGV[i]) == 1 then filled[#filled + 1] = ARGV[i] end
+  if redis.call('EXISTS', KEY.sidekiq_list .. ARGV[i]) == 1 then filled[#filled + 1] = ARGV[i] end
 end
 for _, queue in ipairs(filled) do
-  gather(sidekiq_queues, queue, #filled, function(skip, size)
-    local newest_first, page = redis.call('LRANGE', KEY.sidekiq_queue .. queue, -skip - size, -skip - 1), {}
+  gather(sidekiq_lists, queue, #filled, function(skip, size)
+    local newest_first, page = redis.call('LRANGE', KEY.sidekiq_list .. queue, -skip - size, -skip - 1), {}
     for i = #newest_first, 1, -1 do page[#page + 1] = newest_first[i] end
     return page
   end)
 end
 
-return {wait < 3600 and math.ceil(wait * 1000) or 0, due, sidekiq_queues}
+return {wait < 3600 and math.ceil(wait * 1000) or 0, due, sidekiq_lists}

@@ -16,7 +16,7 @@ from fairkiq.job.payload import RawFields
 from fairkiq.job.retry import backtrace_lines
 from fairkiq.store.faktory.clock import FaktoryClock
 from fairkiq.store.faktory.protocol import line
-from fairkiq.store.faktory.translation import BURY, DROP, Failure, FaktoryJob
+from fairkiq.store.faktory.translation import DROP, TO_DEAD, Failure, FaktoryJob
 
 MAX_MESSAGE = 1000  # as the server cuts it
 VERDICT = "verdict"
@@ -34,15 +34,15 @@ class Ack(Struct, gc=False):
         ACK for either would end it."""
         if self.copy is None:
             return self.text
-        rider: dict[str, Any] = self.copy.rider() or {}
-        base = self.jid.rpartition("-")[0] if "jid" in rider else self.jid
+        extras: dict[str, Any] = self.copy.extras() or {}
+        base = self.jid.rpartition("-")[0] if "jid" in extras else self.jid
         copy = structs.replace(self.copy, jid=f"{base}-{os.urandom(4).hex()}")
-        copy.carry({"jid": self.jid, **rider})
+        copy.set_extras({"jid": self.jid, **extras})
         return line(b"PUSHB", [copy])
 
 
 class _Death(Struct):
-    """Rides on a copy that is on its way to the dead set, since only a FAIL leads there.
+    """Travels with a copy that is on its way to the dead set, since only a FAIL leads there.
 
     The worker that fetches it fails it unrun. That adds to its failures and so spends the
     verdict: a job that an operator revives does run.
@@ -63,25 +63,25 @@ def ack_for(job: FaktoryJob, outcome: Outcome, clock: FaktoryClock) -> Ack:
         return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
 
     error, queue = _error_and_queue(job, outcome)
-    would_retry, news = job.failures < job.retries, _new_deadline(outcome)
+    would_retry, deadline = job.failures < job.retries, _new_deadline(outcome)
     if outcome.move == "dead":
-        if job.retries != DROP and not would_retry and not news:
+        if job.retries != DROP and not would_retry and not deadline:
             return _fail(job, error)
         retry = RawFields(outcome.claim.payload).get("retry")  # for when it is revived
-        riding = {VERDICT: _Death(job.failures, error), "retry": retry, **news}
-        return _copy(job, riding, retry=BURY)
-    if would_retry and outcome.default_delay and queue == job.queue and not news:
+        more = {VERDICT: _Death(job.failures, error), "retry": retry, **deadline}
+        return _copy(job, more, retry=TO_DEAD)
+    if would_retry and outcome.default_delay and queue == job.queue and not deadline:
         return _fail(job, error)
     first_failed = job.failure.failed_at if job.failure else clock.after(0)
     failure = Failure(job.failures, max(0, job.retries - job.failures), first_failed, **error)
     at = clock.after(outcome.delay) if outcome.delay else None
-    return _copy(job, news, at=at, queue=queue, failure=failure)
+    return _copy(job, deadline, at=at, queue=queue, failure=failure)
 
 
-def death_of(job: FaktoryJob, rider: dict[str, Raw]) -> Ack | None:
-    """The FAIL for a job that was fetched only to be buried."""
+def death_of(job: FaktoryJob, extras: dict[str, Raw]) -> Ack | None:
+    """The FAIL for a job that was fetched only to be sent to the dead set."""
     try:
-        verdict = msgspec.json.decode(rider.pop(VERDICT), type=_Death)
+        verdict = msgspec.json.decode(extras.pop(VERDICT), type=_Death)
     except KeyError, msgspec.DecodeError:
         return None
     return _fail(job, verdict.error) if verdict.failures == job.failures else None
@@ -91,9 +91,9 @@ def _fail(job: FaktoryJob, error: dict[str, Any]) -> Ack:
     return Ack(job.jid, line(b"FAIL", {**error, "jid": job.jid}))
 
 
-def _copy(job: FaktoryJob, riding: dict[str, Any], **changes: Any) -> Ack:
+def _copy(job: FaktoryJob, more: dict[str, Any], **changes: Any) -> Ack:
     copy = structs.replace(job, **{"retry": job.retries, "at": None, **changes})
-    copy.carry({**(job.rider() or {}), **riding})
+    copy.set_extras({**(job.extras() or {}), **more})
     return Ack(job.jid, copy=copy)
 
 

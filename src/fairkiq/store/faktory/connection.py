@@ -126,7 +126,7 @@ class _Stream(asyncio.Protocol):
         self.failure: Exception | None = None
 
     async def ask(self, commands: Sequence[bytes], hear: Hear, timeout: float) -> None:
-        self._owed, self._hear = len(commands), hear
+        self._owed, self._check_reply = len(commands), hear
         if not self.failure:
             self.transport.write(b"".join(commands))
         self.data_received(b"")  # the greeting may be here already
@@ -151,7 +151,7 @@ class _Stream(asyncio.Protocol):
         try:
             self._reader.feed(data)
             while self._owed and (reply := self._reader.gets()) is not False:
-                self._hear(protocol.checked(reply))
+                self._check_reply(protocol.checked(reply))
                 self._owed -= 1
         except Exception as error:
             self.failure = error

@@ -1,6 +1,6 @@
 """One worker's reservations.
 
-A FETCH gives one job, waits up to two seconds and cannot be cancelled. So each goes on an errand
+A FETCH gives one job, waits up to two seconds and cannot be cancelled. So each goes in a request
 of its own, at most one for each free slot, and takes along what there is to report.
 """
 
@@ -44,14 +44,14 @@ class FaktoryConsumer:
         self._tenant_key = tenant_key
         self._events = events
         self._worker = (new_identity(), os.getpid(), config.tag)
-        self._turns = QueueOrder(config.queues, config.strict)
+        self._queue_order = QueueOrder(config.queues, config.strict)
         self._clock = FaktoryClock()
         self._outage = Outage()
         self._idle: list[AsyncFaktoryConnection] = []
-        self._errands: set[asyncio.Task[None]] = set()
+        self._requests: set[asyncio.Task[None]] = set()
         self._held: dict[int, tuple[Claim, FaktoryJob, float]] = {}
         self._arrived: list[Claim] = []
-        self._unsaid: list[Ack] = []
+        self._unsent: list[Ack] = []
         self._token = 0
         self._room = 0
         """Free slots that no FETCH is meant for."""
@@ -77,7 +77,7 @@ class FaktoryConsumer:
         self._dispatch()
         return claims
 
-    async def conclude(self, patience: float) -> None:
+    async def abandon(self, timeout: float) -> None:
         """Nobody else knows what this worker holds, so it must hand its jobs back itself."""
         self._concluded, self._room = True, 0
         if unfinished := len(self._held) - len(self._arrived):
@@ -86,28 +86,28 @@ class FaktoryConsumer:
                 if claim not in self._arrived:
                     mark_cut_off(job)
         clock = asyncio.get_running_loop().time
-        deadline = clock() + max(patience, LAST_FETCH)
+        deadline = clock() + max(timeout, LAST_FETCH)
         while True:
             self._ack([Outcome(claim, "return") for claim, _, _ in self._held.values()])
             self._dispatch()
-            if not self._errands or (left := deadline - clock()) <= 0:
+            if not self._requests or (left := deadline - clock()) <= 0:
                 return
-            await asyncio.wait(self._errands, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(self._requests, timeout=left, return_when=asyncio.FIRST_COMPLETED)
 
     async def close(self) -> None:
         if not self._concluded:
-            await self.conclude(0)
-        errands = list(self._errands)
-        for errand in errands:
-            errand.cancel()
-        await asyncio.gather(*errands, return_exceptions=True)
+            await self.abandon(0)
+        requests = list(self._requests)
+        for request in requests:
+            request.cancel()
+        await asyncio.gather(*requests, return_exceptions=True)
         for connection in self._idle:
             connection.close()
         await asyncio.sleep(0)  # the loop closes their sockets
-        if self._unsaid:
+        if self._unsent:
             log.warning(
                 "The store is away. %d jobs run again when their reservations expire.",
-                len(self._unsaid),
+                len(self._unsent),
             )
 
     def _ack(self, outcomes: Sequence[Outcome]) -> None:
@@ -116,7 +116,7 @@ class FaktoryConsumer:
             if (held := self._held.pop(outcome.claim.token, None)) is None:
                 continue  # it has been handed back
             _, job, started = held
-            self._turns.ended(job.queue, started, now)
+            self._queue_order.ended(job.queue, started, now)
             if (late := now - started - job.reservation) > 0:
                 log.warning(
                     "Job %s outlasted its reservation of %d s, so Faktory may run it again. "
@@ -126,39 +126,39 @@ class FaktoryConsumer:
                 )
             # By then Faktory has a retry of its own, which a copy would double.
             if late < SWEEP:
-                self._unsaid.append(acks.ack_for(job, outcome, self._clock))
+                self._unsent.append(acks.ack_for(job, outcome, self._clock))
 
     def _dispatch(self) -> None:
-        """There is one errand more than there can be fetches, so no word waits behind one."""
+        """There is one request more than there can be fetches, so no ack waits behind one."""
         fetches = max(0, min(self._room, self._width - self._fetching))
-        for left in range(max(fetches, bool(self._unsaid)), 0, -1):
-            if len(self._errands) > MAX_FETCHES:
+        for left in range(max(fetches, bool(self._unsent)), 0, -1):
+            if len(self._requests) > MAX_FETCHES:
                 return
-            share = -(-len(self._unsaid) // left)
-            words, self._unsaid = self._unsaid[:share], self._unsaid[share:]
-            order = self._turns.next_order(monotonic()) if fetches else ()
+            share = -(-len(self._unsent) // left)
+            batch, self._unsent = self._unsent[:share], self._unsent[share:]
+            order = self._queue_order.next_order(monotonic()) if fetches else ()
             self._room -= bool(order)
             self._fetching += bool(order)
-            self._errands.add(
-                asyncio.create_task(self._errand(words, order), name="fairkiq-errand")
+            self._requests.add(
+                asyncio.create_task(self._request(batch, order), name="fairkiq-faktory-request")
             )
 
-    async def _errand(self, words: list[Ack], order: Sequence[str]) -> None:
+    async def _request(self, batch: list[Ack], order: Sequence[str]) -> None:
         connection = (
             self._idle.pop() if self._idle else AsyncFaktoryConnection(self._address, self._worker)
         )
-        unheard, fetched, queue = deque(words), list[Reply](), None
+        unanswered, fetched, queue = deque(batch), list[Reply](), None
 
-        def hear(reply: Reply) -> None:
-            self._hear(unheard.popleft(), reply) if unheard else fetched.append(reply)
+        def on_reply(reply: Reply) -> None:
+            self._check_reply(unanswered.popleft(), reply) if unanswered else fetched.append(reply)
 
         try:
             if self._clock.stale:
                 await self._set_clock(connection)
-            commands = [word.command() for word in words]
+            commands = [ack.command() for ack in batch]
             if order:
                 commands.append(line(b"FETCH", " ".join(order).encode()))
-            await connection.run_many(commands, hear)
+            await connection.run_many(commands, on_reply)
             if order:
                 queue = self._receive(fetched[0])
             self._outage.end()
@@ -169,22 +169,22 @@ class FaktoryConsumer:
             self._fault = error
         finally:
             self._idle.append(connection)
-            self._errands.remove(asyncio.current_task())  # type: ignore[arg-type]
-            self._unsaid[:0] = unheard
+            self._requests.remove(asyncio.current_task())  # type: ignore[arg-type]
+            self._unsent[:0] = unanswered
             if order:
                 self._fetching -= 1
-                self._turns.fetched(order, queue, monotonic())
+                self._queue_order.fetched(order, queue, monotonic())
             self._events.wake()
 
-    def _hear(self, word: Ack, reply: Reply) -> None:
-        if word.copy and reply == b"{}":
-            self._unsaid.append(acks.ack(word.jid))
+    def _check_reply(self, ack: Ack, reply: Reply) -> None:
+        if ack.copy and reply == b"{}":
+            self._unsent.append(acks.ack(ack.jid))
             self._events.wake()
-        elif word.copy:
+        elif ack.copy:
             why = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
-            log.error("Job %s waits for its reservation to expire. Faktory says: %s", word.jid, why)
+            log.error("Job %s waits for its reservation to expire. Faktory says: %s", ack.jid, why)
         elif isinstance(reply, ErrorReply):
-            log.warning("Faktory did not take the outcome of job %s: %s.", word.jid, reply)
+            log.warning("Faktory did not take the outcome of job %s: %s.", ack.jid, reply)
 
     def _receive(self, reply: Reply) -> str | None:
         """Returns the queue of the job that is now held, if one is."""
@@ -201,11 +201,11 @@ class FaktoryConsumer:
         self._width = min(self._width + 1, MAX_FETCHES)
         if job.failure and job.failure.errtype == "ReservationExpired":
             mark_cut_off(job)
-        rider = job.rider()
-        if rider and (burial := acks.death_of(job, rider)):
-            self._unsaid.append(burial)
+        extras = job.extras()
+        if extras and (fail := acks.death_of(job, extras)):
+            self._unsent.append(fail)
             return None
-        payload = to_payload(job, rider, self._tenant_key)
+        payload = to_payload(job, extras, self._tenant_key)
         self._token += 1
         claim = Claim(self._token, payload, Lane(job.queue, 0, self._events.tenant_of(payload)))
         self._held[claim.token] = claim, job, monotonic()

@@ -34,7 +34,7 @@ class FaktoryLeases:
             connection.close()  # it has forgotten this worker, and the next HELLO will remind it
         elif reply and b'"terminate"' in reply:
             return "TERM"
-        elif reply and b'"quiet"' in reply and not quiet:  # or it is our own word, echoed
+        elif reply and b'"quiet"' in reply and not quiet:  # or it is our own state, echoed
             return "TSTP"
         return None
 

@@ -19,9 +19,9 @@ class FaktoryProducer:
         self._tenant_key = tenant_key
         self._clock = FaktoryClock()
 
-    def push(self, encoded_jobs: Sequence[EncodedJob]) -> list[Rejection]:
-        jobs = [to_faktory(encoded, self._tenant_key) for encoded in encoded_jobs]
-        for job, encoded in zip(jobs, encoded_jobs, strict=True):
+    def push(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
+        translated = [to_faktory(encoded, self._tenant_key) for encoded in jobs]
+        for job, encoded in zip(translated, jobs, strict=True):
             if encoded.delay:
                 if self._clock.stale:
                     self._clock.set(self._pool.ask(INFO, ServerInfo))
@@ -29,9 +29,9 @@ class FaktoryProducer:
             elif encoded.at is not None:
                 job.at = format_time(encoded.at)
         try:
-            refused = self._pool.ask(line(b"PUSHB", jobs), dict[str, str])
+            refused = self._pool.ask(line(b"PUSHB", translated), dict[str, str])
         except ReplyLost as error:  # a resend would store them twice
-            raise uncertain(error, encoded_jobs) from None
+            raise uncertain(error, jobs) from None
         if refused:
             raise StoreError(
                 f"Faktory at {self._pool.name} stored {len(jobs) - len(refused)} of {len(jobs)} "
@@ -40,10 +40,10 @@ class FaktoryProducer:
             )
         return []
 
-    async def apush(self, encoded_jobs: Sequence[EncodedJob]) -> list[Rejection]:
+    async def apush(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
         # The server takes far longer over a job than a thread does.
-        return await asyncio.to_thread(self.push, encoded_jobs)
+        return await asyncio.to_thread(self.push, jobs)
 
-    def check_jobs(self, encoded_jobs: Sequence[EncodedJob]) -> None:
-        for encoded in encoded_jobs:
+    def check_jobs(self, jobs: Sequence[EncodedJob]) -> None:
+        for encoded in jobs:
             to_faktory(encoded, self._tenant_key)

@@ -1,7 +1,7 @@
 """Between our payloads and Faktory's jobs.
 
 Faktory drops the fields that it does not know, passes numbers through a float and sorts keys.
-Whatever would not come back as it went rides in `custom.fairkiq`, as JSON inside a string.
+Whatever would not come back as it went is kept in `custom.fairkiq`, as JSON inside a string.
 """
 
 import re
@@ -20,13 +20,13 @@ from fairkiq.job.util import checks
 from fairkiq.store.faktory import features
 from fairkiq.store.faktory.clock import parse_time
 
-RIDER = "fairkiq"
+EXTRAS = "fairkiq"
 CUT_OFF = "cut_off"
 MAX_EXACT = 2**53
 MAX_RETRIES = 2**31 - 1
 MIN_JID = 8
 # As Faktory's `retry`: a failure ends the job, or sends it to the dead set.
-DROP, BURY = 0, -1
+DROP, TO_DEAD = 0, -1
 
 # Either may also match inside a string, which costs only a closer look or a needless copy.
 _has_long_number = re.compile(rb"[0-9]{16}").search
@@ -70,18 +70,18 @@ class FaktoryJob(Struct, omit_defaults=True):
     def reservation(self) -> int:
         return max(60, self.reserve_for or 1800)
 
-    def rider(self) -> dict[str, Raw] | None:
-        """None unless it has one of its own: other clients pass `custom` on to new jobs."""
-        if self.custom and RIDER in self.custom:
+    def extras(self) -> dict[str, Raw] | None:
+        """None unless they are its own: other clients pass `custom` on to new jobs."""
+        if self.custom and EXTRAS in self.custom:
             with suppress(msgspec.DecodeError, RecursionError):
-                rider = _decode_fields(msgspec.json.decode(self.custom[RIDER], type=str))
-                if bytes(rider.pop("on", b"")) == encode(self.jid):
-                    return rider
+                extras = _decode_fields(msgspec.json.decode(self.custom[EXTRAS], type=str))
+                if bytes(extras.pop("on", b"")) == encode(self.jid):
+                    return extras
         return None
 
-    def carry(self, rider: dict[str, Any]) -> None:
-        text = encode({"on": self.jid, **rider}).decode()
-        self.custom = {**(self.custom or {}), RIDER: Raw(encode(text))}
+    def set_extras(self, extras: dict[str, Any]) -> None:
+        text = encode({"on": self.jid, **extras}).decode()
+        self.custom = {**(self.custom or {}), EXTRAS: Raw(encode(text))}
 
 
 decode_job = msgspec.json.Decoder(FaktoryJob).decode
@@ -94,32 +94,32 @@ def to_faktory(encoded: EncodedJob, tenant_key: str) -> FaktoryJob:
     if len(encoded.jid.encode()) < MIN_JID:
         checks.refuse("job.jid", encoded.jid, f"{MIN_JID} bytes or more, for Faktory")
 
-    rider: dict[str, Any] = _decode_fields(encoded.payload)
+    extras: dict[str, Any] = _decode_fields(encoded.payload)
     for name in ("class", "queue", "jid", "created_at", "enqueued_at"):
-        rider.pop(name, None)
-    job = FaktoryJob(encoded.jid, encoded.name, _shown(rider, "args", encoded), lane.queue)
+        extras.pop(name, None)
+    job = FaktoryJob(encoded.jid, encoded.name, _shown(extras, "args", encoded), lane.queue)
     job.reserve_for = encoded.options.reserve_for
 
-    retry = msgspec.json.decode(rider.setdefault("retry", Raw(b"true")))
+    retry = msgspec.json.decode(extras.setdefault("retry", Raw(b"true")))
     # A crash counts as a failure there, so DROP would lose a job that we promise to keep.
-    never = DROP if retry is False and encoded.remote else BURY
+    never = DROP if retry is False and encoded.remote else TO_DEAD
     job.retry = DEFAULT_RETRIES if retry is True else min(retry, MAX_RETRIES) or never
-    if encode(_our_retry(job.retry)) == bytes(rider["retry"]):
-        del rider["retry"]
+    if encode(_our_retry(job.retry)) == bytes(extras["retry"]):
+        del extras["retry"]
 
-    if exact := rider.get("custom"):
-        job.custom = _decode_fields(_shown(rider, "custom", encoded))
-        if tenant_key in job.custom or RIDER in job.custom:  # the user's own, under our names
-            rider["custom"] = exact
-            rider.setdefault(tenant_key, False)
+    if exact := extras.get("custom"):
+        job.custom = _decode_fields(_shown(extras, "custom", encoded))
+        if tenant_key in job.custom or EXTRAS in job.custom:  # the user's own, under our names
+            extras["custom"] = exact
+            extras.setdefault(tenant_key, False)
     if lane.tenant is not None:
-        job.custom = {tenant_key: rider[tenant_key], **(job.custom or {})}
-    if rider:
-        job.carry(rider)
+        job.custom = {tenant_key: extras[tenant_key], **(job.custom or {})}
+    if extras:
+        job.set_extras(extras)
     return job
 
 
-def to_payload(job: FaktoryJob, rider: dict[str, Raw] | None, tenant_key: str) -> bytes:
+def to_payload(job: FaktoryJob, extras: dict[str, Raw] | None, tenant_key: str) -> bytes:
     payload: dict[str, Any] = {
         "class": job.jobtype,
         "args": job.args,
@@ -130,24 +130,24 @@ def to_payload(job: FaktoryJob, rider: dict[str, Raw] | None, tenant_key: str) -
     }
     if job.custom:
         payload["custom"] = custom = dict(job.custom)
-        if rider is not None:
-            del custom[RIDER]
-        if rider and tenant_key in rider:
+        if extras is not None:
+            del custom[EXTRAS]
+        if extras and tenant_key in extras:
             custom.pop(tenant_key, None)  # it was there for other languages to read
         elif tenant_key in custom:
             payload[tenant_key] = custom[tenant_key]
     if failure := job.failure:
         payload["retry_count"] = failure.retry_count
         payload["failed_at"] = parse_time(failure.failed_at)
-    if rider and CUT_OFF in rider and bytes(rider.pop(CUT_OFF)) == encode(job.failures):
-        return put_back(encode(payload | rider), crashed=False, alone=False, overran=False)
-    return encode(payload | rider if rider else payload)
+    if extras and CUT_OFF in extras and bytes(extras.pop(CUT_OFF)) == encode(job.failures):
+        return put_back(encode(payload | extras), crashed=False, alone=False, overran=False)
+    return encode(payload | extras if extras else payload)
 
 
 def mark_cut_off(job: FaktoryJob) -> None:
     """So that it does not expire half done. Its next failure spends the mark."""
-    if b'"expires' in bytes((rider := job.rider() or {}).get("fairkiq", b"")):
-        job.carry({**rider, CUT_OFF: job.failures})
+    if b'"expires' in bytes((extras := job.extras() or {}).get("fairkiq", b"")):
+        job.set_extras({**extras, CUT_OFF: job.failures})
 
 
 def _our_retry(theirs: int) -> int | bool:
@@ -155,9 +155,9 @@ def _our_retry(theirs: int) -> int | bool:
     return {DEFAULT_RETRIES: True, DROP: False}.get(theirs, max(theirs, 0))
 
 
-def _shown(rider: dict[str, Any], name: str, encoded: EncodedJob) -> Raw:
-    """What Faktory gets of a field. It stays in the rider too, unless it will come back whole."""
-    exact: Raw = rider[name]
+def _shown(extras: dict[str, Any], name: str, encoded: EncodedJob) -> Raw:
+    """What Faktory gets of a field. It stays in the extras too, unless it will come back whole."""
+    exact: Raw = extras[name]
     data = bytes(exact)
     if _has_long_number(data):
         value = msgspec.json.decode(data)
@@ -170,7 +170,7 @@ def _shown(rider: dict[str, Any], name: str, encoded: EncodedJob) -> Raw:
             return Raw(encode(safe))
     reordered = b"{" in data and encode_canonically(msgspec.json.decode(data)) != data
     if not (reordered or _has_whole_float(data)):
-        del rider[name]
+        del extras[name]
     return exact
 
 

@@ -82,7 +82,7 @@ class RedisConsumer:
     async def ack_and_claim(self, outcomes: Sequence[Outcome], want: int) -> list[Claim]:
         for task in self._tasks:
             if task.done():
-                task.result()  # a worker that has lost a limb must not run on as if whole
+                task.result()  # a worker that has lost its notifier must not run on as if whole
         asked = min(want, MAX_CLAIMS, MAX_BYTES // self._job_size or 1)
         payloads, request = self._request(outcomes, asked)
         sent_at = perf_counter()
@@ -157,7 +157,7 @@ class RedisConsumer:
             request["queue_vtimes"] = self._shares.queue_vtimes
         if self._config.strict:
             request["strict"] = True
-        if notified := self._notifier.answer():
+        if notified := self._notifier.take():
             request["notified"] = notified
         if moves:
             request["moves"] = moves
@@ -189,7 +189,7 @@ class RedisConsumer:
             self._notifier.set_alarm(wait_ms / 1000)
         return claims
 
-    async def conclude(self, patience: float) -> None:
+    async def abandon(self, timeout: float) -> None:
         pass
 
     async def close(self) -> None:

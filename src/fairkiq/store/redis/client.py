@@ -22,17 +22,17 @@ class RedisClient(ConnectionPool[RedisConnection]):
         super().__init__(lambda: RedisConnection(address), address.max_connections)
         self._failover_timeout = address.failover_timeout
 
-    def run(self, command: RedisCommand, replicated: bool = False, patient: bool = True) -> Any:
+    def run(self, command: RedisCommand, replicated: bool = False, retry: bool = True) -> Any:
         """For a command that may run twice."""
         connection = self.take()
         try:
             return connection.run(command, replicated)
         except StoreError as error:
-            resends = Resends(self._failover_timeout if patient else 0)
+            resends = Resends(self._failover_timeout if retry else 0)
             return resends.persist(error, partial(connection.run, command, replicated))
         finally:
             self.give_back(connection)
 
-    def now(self, patient: bool = True) -> float:
-        seconds, microseconds = self.run(RedisCommand("TIME"), patient=patient)
+    def now(self, retry: bool = True) -> float:
+        seconds, microseconds = self.run(RedisCommand("TIME"), retry=retry)
         return int(seconds) + int(microseconds) / 1e6

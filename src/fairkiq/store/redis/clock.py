@@ -29,5 +29,5 @@ class RedisClock:
 
     def _set(self) -> None:
         with suppress(StoreError):  # through an outage it goes on by itself
-            self._ahead = self._pool.now(patient=False) - time.monotonic()
+            self._ahead = self._pool.now(retry=False) - time.monotonic()
             self._stale_at = time.monotonic() + TRUSTED_FOR

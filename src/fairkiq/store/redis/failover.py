@@ -17,7 +17,7 @@ SHUN_FOR = 30.0
 CHECK_EVERY = {
     "sentinel": 1.0,
     "cluster": 5.0,
-}  # a cluster redirects, so only its replicas are news
+}  # a cluster redirects, so only its replicas need watching
 WITNESSES = 5
 UNKNOWN_REPLICAS = 1  # where Sentinel may not be asked: a failover needs one
 

@@ -13,7 +13,7 @@ FORMAT = 1
 class Keys:
     # Sidekiq's
     queues: str = "queues"
-    sidekiq_queue: str = "queue:"
+    sidekiq_list: str = "queue:"
     schedule: str = "schedule"
     retry: str = "retry"
     dead: str = "dead"

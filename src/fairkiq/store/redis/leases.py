@@ -82,7 +82,7 @@ class RedisLeases:
         # Ruby cannot see lanes, so only our own workers count for them.
         unserved = _texts(await run(RedisCommand("ZRANGE", keys.ready, 0, -1))) - ours
         for queue in _texts(await run(RedisCommand("SMEMBERS", keys.queues))) - anyones:
-            if await run(RedisCommand("EXISTS", keys.sidekiq_queue + queue)):
+            if await run(RedisCommand("EXISTS", keys.sidekiq_list + queue)):
                 unserved.add(queue)
         return sorted(unserved)
 

@@ -1,7 +1,7 @@
 """Wakes an idle worker when a queue gets work.
 
-A queue's bell is a list of one item, so a push wakes one worker and not the whole fleet. That
-worker names the queue in its next round trip, which rings again if work is left.
+A notification is a list of one item, so a push wakes one worker and not the whole fleet. That
+worker names the queue in its next claim, which notifies another if work is left.
 """
 
 import asyncio
@@ -37,13 +37,13 @@ class Notifier:
         self._wanted.set()
 
     def set_alarm(self, seconds: float) -> None:
-        """Wake the worker when a rate limit opens, for which nobody rings."""
+        """Wake the worker when a rate limit opens, of which nobody is notified."""
         if self._alarm:
             self._alarm.cancel()
         self._alarm = asyncio.get_running_loop().call_later(max(seconds, MIN_ALARM), self._wake)
 
-    def answer(self) -> str | None:
-        """The queue whose bell this worker took, if it has not yet said so."""
+    def take(self) -> str | None:
+        """The queue whose notification this worker took, if it has not yet said so."""
         notified, self._notified = self._notified, None
         return notified
 

@@ -18,7 +18,7 @@ from fairkiq.store.redis.scripts import RedisCommand, Scripts
 # of Redis however many workers ask.
 REST = 50
 MAX_AGE = 60.0
-PARTS = ("lanes", "holds", "sidekiq_queues")
+PARTS = ("lanes", "holds", "sidekiq_lists")
 
 
 class QueueStats(Struct):
@@ -61,7 +61,7 @@ def _count(result: QueueStats, row: str, part: str) -> None:
         queue.held += size
         tenant.held += size
         return
-    if part == "sidekiq_queues":  # whose tenants nobody has looked at
+    if part == "sidekiq_lists":  # whose tenants nobody has looked at
         queue.plain += size
     tenant.waiting += size
     queue.priorities[int(priority)] = queue.priorities.get(int(priority), 0) + size

@@ -35,7 +35,7 @@ class Replicas:
     ) -> None:
         self._required = required if finder else required or 0
         self._finder = finder
-        self._patience = timeout / 2
+        self._timeout = timeout / 2
         self._name = name
         self._alive: tuple[Node | None, int] = None, 0
         """A primary that has lost replicas, and how many it has left."""
@@ -44,7 +44,7 @@ class Replicas:
     def wait(self, primary: Node | None) -> Wait | None:
         """What to send after a write."""
         if self._required is not None or not self._finder:
-            return Wait(self._required, self._required, self._patience) if self._required else None
+            return Wait(self._required, self._required, self._timeout) if self._required else None
         known = needed = self._finder.replicas
         if self._finder.primary != primary:  # another thread has found a new one meanwhile
             raise ReplyLost(f"The primary of {self._name} has moved.")
@@ -53,8 +53,8 @@ class Replicas:
         asks = needed < known and self._finder.is_sentinel and monotonic() > self._ask_at
         if needed < known and monotonic() > self._probe_at:
             self._probe_at = monotonic() + PROBE_EVERY
-            return Wait(needed, known, min(PROBE_FOR, self._patience), self._finder.is_sentinel)
-        return Wait(needed, needed, self._patience, asks) if needed or asks else None
+            return Wait(needed, known, min(PROBE_FOR, self._timeout), self._finder.is_sentinel)
+        return Wait(needed, needed, self._timeout, asks) if needed or asks else None
 
     def have_confirmed(self, wait: Wait, reply: int | ResponseError, primary: Node | None) -> bool:
         if isinstance(reply, ResponseError) or reply < wait.needed:

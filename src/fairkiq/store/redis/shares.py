@@ -39,10 +39,10 @@ class Shares:
         """How far each queue is ahead of the one furthest behind. Absent means level with it."""
 
     def claimed(self, groups: list[LaneClaims], clock: float | None, contended: bool) -> None:
-        """Count debts from `clock`, which is None if no job waits anywhere.
+        """Count virtual times from `clock`, which is None if no job waits anywhere.
 
-        With no queue waiting, debts still matter, since queues may be parked behind one tenant's
-        limit. But they are capped, since nobody may be there to be owed.
+        With no queue waiting, they still matter, since queues may be parked behind one tenant's
+        limit. But a lead is then capped, since there may be no rival at all.
         """
         self._groups.update(groups)
         if clock is None:

@@ -11,6 +11,6 @@ for name, increase in pairs(request.counts) do
 end
 
 local since = string.format('(%d', request.version)
-local news = redis.call('ZRANGE', KEY.invalidations, since, '+inf', 'BYSCORE', 'WITHSCORES')
-if #news >= 2 * MAX_INVALIDATIONS then return {'*', news[#news]} end
-return news
+local changes = redis.call('ZRANGE', KEY.invalidations, since, '+inf', 'BYSCORE', 'WITHSCORES')
+if #changes >= 2 * MAX_INVALIDATIONS then return {'*', changes[#changes]} end
+return changes

@@ -35,7 +35,7 @@ if state == 'scheduled' or state == 'retrying' then
   function remove(payload) redis.call('ZREM', set, payload) end
 else
   local is_held, is_lane = state == 'held', parse_lane(place)
-  local key = (is_held and KEY.held or is_lane and KEY.lane or KEY.sidekiq_queue) .. place
+  local key = (is_held and KEY.held or is_lane and KEY.lane or KEY.sidekiq_list) .. place
   function read(from, back)
     local first = back and -from - STEP or from
     return redis.call(is_held and 'ZRANGE' or 'LRANGE', key, first, first + STEP - 1)

@@ -3,11 +3,11 @@
 local function flush_counters(worker, day)
   for _, name in ipairs({'processed', 'failed'}) do
     local counts = redis.call('HMGET', KEY.worker .. worker, name, name .. ':flushed')
-    local news = (counts[1] or 0) - (counts[2] or 0)
-    if news > 0 then
+    local added = (counts[1] or 0) - (counts[2] or 0)
+    if added > 0 then
       local daily = KEY.stat .. name .. ':' .. day
-      redis.call('INCRBY', KEY.stat .. name, news)
-      redis.call('INCRBY', daily, news)
+      redis.call('INCRBY', KEY.stat .. name, added)
+      redis.call('INCRBY', daily, added)
       redis.call('EXPIRE', daily, 157680000)
       redis.call('HSET', KEY.worker .. worker, name .. ':flushed', counts[1])
     end

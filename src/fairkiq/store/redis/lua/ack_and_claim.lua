@@ -8,7 +8,7 @@
 --   processed, failed  the worker's totals
 --   charges            see lib/charges.lua
 --   want, token, queue_vtimes, strict   see lib/claim.lua
---   notified           the queue whose bell woke this worker
+--   notified           the queue whose notification woke this worker
 --   held               every token that the worker still has, if it has been asked for them
 -- Returns the tokens of cancelled jobs, as text, and then the reply of claim_jobs; nil if the
 -- lease is gone; or 0 to ask for `held`, when a failover has undone earlier round trips.
@@ -42,7 +42,7 @@ if request.held then return_all_but(request.worker, request.held) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 
--- Even for a full worker, whose debts must be measured against who waits now.
+-- Even for a full worker, whose virtual times must be measured against who waits now.
 local reply, filled, cancels = {{}}, false, ''
 if tonumber(state[2]) > now() then
   reply, filled, cancels = claim_jobs(request)
@@ -50,7 +50,7 @@ end
 cancels = (state[3] or '') .. cancels
 if cancels ~= '' then redis.call('HSET', worker, 'told', cancels, 'cancels', '') end
 
--- A worker with slots to spare has taken all that can run. A full one passes the word on.
+-- A worker with slots to spare has taken all that can run. A full one notifies another.
 if filled then
   if request.notified then freed_queues[request.notified] = true end
   for queue in pairs(freed_queues) do

@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Counts one page of the waiting jobs.
 --
--- Request: part ("lanes", "holds" or "Sidekiq queues"), after (what the page before returned, or "").
+-- Request: part ("lanes", "holds" or "Sidekiq lists"), after (what the page before returned, or "").
 -- Returns {where to go on, or nil after the last page, rows}. The rows are one text, which is far
 -- quicker to send: "<lane or group> <jobs> <ms that the oldest has waited, or -1 if paused>\n"...
 --include lanes
@@ -30,10 +30,10 @@ local function count_list(key, lane, queue, paused)
 end
 
 local after
-if request.part == 'sidekiq_queues' then
+if request.part == 'sidekiq_lists' then
   local page = redis.call('SSCAN', KEY.queues, request.after == '' and 0 or request.after, 'COUNT', PAGE)
   for _, queue in ipairs(page[2]) do
-    count_list(KEY.sidekiq_queue .. queue, '|' .. string.gsub(queue, '[|\n]', '?') .. '|0', queue)
+    count_list(KEY.sidekiq_list .. queue, '|' .. string.gsub(queue, '[|\n]', '?') .. '|0', queue)
   end
   after = page[1] ~= '0' and page[1]
 elseif request.part == 'holds' then

@@ -13,13 +13,13 @@ local function declared_by_fleet(scope, name)
       fleet[i] = cjson.decode(redis.call('HGET', KEY.worker .. worker, 'declared') or '{}')
     end
   end
-  local word
+  local found
   for _, declared in ipairs(fleet) do
     local theirs = declared[scope] and declared[scope][name]
     if theirs == rule(scope)[name] then return theirs end
-    if theirs and (word == nil or word == cjson.null) then word = theirs end
+    if theirs and (found == nil or found == cjson.null) then found = theirs end
   end
-  return word
+  return found
 end
 
 -- Call it with a worker's declarations once it has joined, and once it has left.

@@ -117,7 +117,7 @@ local function run_timers()
   end
 end
 
--- Queues in which this script has made room, for the caller to ring if it cannot use it.
+-- Queues in which this script has made room, for the caller to notify if it cannot use it.
 local freed_queues = {}
 
 -- Takes back the start of a claim that never ran, or a denied backlog would use up the rate.

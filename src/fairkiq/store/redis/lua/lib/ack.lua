@@ -1,6 +1,6 @@
 -- What becomes of claimed jobs. A claim is a field of its worker's hash:
 --   token -> "<claimed at> <estimated cost> <lane>\n<payload>"
--- Only a live token counts, so a late or repeated word changes nothing.
+-- Only a live token counts, so a late or repeated ack changes nothing.
 --include limits
 --include holds
 --include dead

@@ -3,8 +3,8 @@
 --include backlog
 --include header
 
--- From ARGV[at] on come groups: destination, due, count, payloads... All of a group's jobs are
--- tied, or none. `due` is "" for now, "+seconds" for a delay, or epoch seconds.
+-- From ARGV[at] on come groups: destination, due, count, payloads... All of a group's jobs have
+-- a header, or none has. `due` is "" for now, "+seconds" for a delay, or epoch seconds.
 -- Returns " <position from 0>=<rejection>" for each job that is refused.
 local function admit_groups(at)
   local position, rejected = 0, {''}

@@ -1,4 +1,4 @@
--- Chooses between a worker's queues: the highest priority, then the one least in debt.
+-- Chooses between a worker's queues: the highest priority, then the lowest virtual time.
 --include ranking
 
 -- How many ms a queue may run past its rivals in one turn. Tiny jobs would cost a turn each.
@@ -25,7 +25,7 @@ local function waiting_queues(request)
   return queues
 end
 
--- The position of the queue that goes next, and the debt of its nearest rival.
+-- The position of the queue that goes next, and the virtual time of its nearest rival.
 local function next_queue(queues)
   local best, leader, rival
   for i = 1, #queues do
@@ -62,8 +62,8 @@ end
 -- Returns the reply, whether the worker got all that it wanted, and the tokens of those jobs that
 -- have been cancelled. The reply is
 --   {lane, estimated cost, count, that many payloads, lane, ...},
---   the debt to count from: of the queue that would go next, else of the last one served; false
---     if no job waits anywhere,
+--   the virtual time to count from: of the queue that would go next, else of the last one
+--     served; false if no job waits anywhere,
 --   whether a queue is waiting for this worker,
 --   the ms until a rate limit may let a job through, if one may.
 local function claim_jobs(request)

@@ -1,5 +1,6 @@
--- Every job with a header that ends, however and wherever it ends, passes through here once its payload
--- has left its place. Endings: done, discarded, expired, replaced, failed, cancelled.
+-- Every job with a header that ends, however and wherever it ends, passes through here once its
+-- payload has left its place.
+-- Endings: done, discarded, expired, replaced, failed, cancelled.
 function finish(header, ending, report, is_dead)
   if header.lock then unlock(header) end
   if header.record then close_record(header, ending, report) end

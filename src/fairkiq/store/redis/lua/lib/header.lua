@@ -1,4 +1,4 @@
--- A job with a lock, a batch or a record is tied, and its payload starts with what header it; see
+-- The payload of a job with a lock, a batch or a record starts with a header that names them; see
 -- job/header.py. So any script can tell, and one look is all that other jobs pay.
 --include lanes
 

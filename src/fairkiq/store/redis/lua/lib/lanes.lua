@@ -20,7 +20,7 @@ local function level_clock(level)
   return tonumber(redis.call('ZRANGE', KEY.ranking .. level, 0, 0, 'WITHSCORES')[2])
 end
 
--- Enters a lane in its ranking. Idling earns no credit and forgives no debt.
+-- Enters a lane in its ranking. Idling earns no credit, and wipes out no charge.
 local function rank_lane(lane)
   local tenant, level, queue, priority = parse_lane(lane)
   local start = level_clock(level)
@@ -75,12 +75,12 @@ local function fill_lane(command, lane, payloads, first, last)
   end
 end
 
--- A destination is a lane, or the bare name of a queue whose Sidekiq queue takes the jobs.
+-- A destination is a lane, or the bare name of a queue whose Sidekiq list takes the jobs.
 local function deliver(destination, payloads, first, last)
   if parse_lane(destination) then
     fill_lane('LPUSH', destination, payloads, first, last)
   else
     redis.call('SADD', KEY.queues, destination)
-    call_many('LPUSH', KEY.sidekiq_queue .. destination, payloads, first, last)
+    call_many('LPUSH', KEY.sidekiq_list .. destination, payloads, first, last)
   end
 end

@@ -1,7 +1,7 @@
 -- Shares one level's worker time between its tenants.
 -- A lane's score is its virtual time: the milliseconds that it has been charged, over its weight.
--- The lowest goes next. A claim is charged an estimated cost, which the worker corrects as it learns the
--- job's real length.
+-- The lowest goes next. A claim is charged an estimated cost, which the worker corrects when it
+-- learns the job's real length.
 --include limits
 --include header
 
@@ -70,10 +70,10 @@ local function retire(level, lanes)
   return true
 end
 
--- Forgets up to `most` debts that the level's clock has passed.
-local function forget_paid(level, clock, most)
-  local paid = redis.call('ZCOUNT', KEY.idle_vtimes .. level, '-inf', clock)
-  if paid > 0 then redis.call('ZREMRANGEBYRANK', KEY.idle_vtimes .. level, 0, math.min(paid, most) - 1) end
+-- Forgets up to `most` virtual times of idle lanes that the level's clock has passed.
+local function forget_idle_vtimes(level, clock, most)
+  local passed = redis.call('ZCOUNT', KEY.idle_vtimes .. level, '-inf', clock)
+  if passed > 0 then redis.call('ZREMRANGEBYRANK', KEY.idle_vtimes .. level, 0, math.min(passed, most) - 1) end
 end
 
 local byte, format = string.byte, string.format
@@ -95,14 +95,14 @@ local function read_lane(claim, records, id, lane)
   if lane.count == 0 then return dry end
 
   local payloads = redis.call('LRANGE', KEY.lane .. id, format('%d', -lane.count), '-1')
-  local header = format('%s %d %s\n', claim.started, lane.cost, id)
+  local prefix = format('%s %d %s\n', claim.started, lane.cost, id)
   local reply, tokens = claim.reply, has_rules() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = id, lane.cost, lane.count
   local replied, recorded, before = #reply, #records, claim.token - 1
   for i = 1, lane.count do
     local token, payload = format('%d', before + i), payloads[lane.count - i + 1]
     reply[replied + i] = payload
-    records[recorded + 2 * i - 1], records[recorded + 2 * i] = token, header .. payload
+    records[recorded + 2 * i - 1], records[recorded + 2 * i] = token, prefix .. payload
     if tokens then tokens[i] = token end
     local header = byte(payload, 3) == F and header_of(payload)
     if header then start_with_header(claim, token, header) end
@@ -117,7 +117,7 @@ end
 local function take(claim, queue, level, want, budget)
   local lanes, leaving = front_lanes(queue, level, want, budget, claim.spare), {}
   if #lanes == 0 then return 0, false end
-  forget_paid(level, lanes[1].score, #lanes + 100) -- more than this turn can add
+  forget_idle_vtimes(level, lanes[1].score, #lanes + 100) -- more than this turn can add
   for _, lane in ipairs(lanes) do
     if lane.room == 0 then leaving[#leaving + 1] = lane end
   end

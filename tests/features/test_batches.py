@@ -44,8 +44,8 @@ def work(app):
 
 
 @pytest.fixture
-def settle(app, store):
-    async def settle():
+def run_due(app, store):
+    async def run_due():
         """Run all that is due."""
         async with app.worker(concurrency=1):
             due = """
@@ -56,31 +56,31 @@ def settle(app, store):
             """
             await until(lambda: not store.redis.eval(due, 0, store.now() + 1))
 
-    return settle
+    return run_due
 
 
-async def test_callbacks_wait_for_the_close_and_come_once(app, batch_of, work, heard, settle):
+async def test_callbacks_wait_for_the_close_and_come_once(app, batch_of, work, heard, run_due):
     with batch_of() as batch:
         work.enqueue()
         await work.aenqueue()
         app.enqueue_many([work.bind()] * 3)
-        await settle()
+        await run_due()
         assert (heard, batch.status().succeeded, batch.status().closed) == ([], 5, False)
     work.enqueue()  # no member
     batch.close()
-    await settle()
+    await run_due()
     status = await app.find_batch(batch.id).astatus()
     assert (heard, status.total, status.successful) == (["complete", "success"], 5, True)
 
 
 async def test_complete_comes_when_each_has_run_and_success_after_the_retries(
-    store, batch_of, work, heard, settle
+    store, batch_of, work, heard, run_due
 ):
     async with batch_of() as batch:
         await work.aenqueue()
         await work.aenqueue(failures=2)
     for _ in range(2):
-        await settle()
+        await run_due()
         status = batch.status()
         assert (heard, status.retrying, status.pending, status.complete) == (
             ["complete"],
@@ -89,49 +89,49 @@ async def test_complete_comes_when_each_has_run_and_success_after_the_retries(
             True,
         )
         store.make_due("retry")
-    await settle()
+    await run_due()
     assert heard == ["complete", "success"]
 
 
 async def test_a_death_is_heard_once_and_a_revival_can_still_succeed(
-    store, batch_of, work, heard, settle
+    store, batch_of, work, heard, run_due
 ):
     with batch_of() as batch:
         for _ in range(2):
             work.using(retry=0).enqueue(failures=1)
-        await settle()
+        await run_due()
         assert heard == []
-    await settle()
+    await run_due()
     assert (heard, batch.status().dead) == (["death", "complete"], 2)
     store.redis.lpush("queue:work", *store.take_raw("dead") * 2)  # Sidekiq's UI, clicked twice
-    await settle()
+    await run_due()
     assert (heard[2:], batch.status().succeeded) == (["success"], 2)
 
 
 async def test_a_cancelled_member_rules_out_success_and_an_expired_one_does_not(
-    batch_of, work, heard, settle
+    batch_of, work, heard, run_due
 ):
     with batch_of("first ") as batch:
         work.enqueue().cancel()
     with batch_of("second "):
         work.using(expires=1e-6).enqueue(failures=1)
-    await settle()
+    await run_due()
     assert heard == ["first death", "first complete", "second complete", "second success"]
     assert (batch.status().cancelled, batch.status().successful) == (1, False)
 
 
-async def test_a_block_that_raises_has_no_success(batch_of, work, heard, settle):
+async def test_a_block_that_raises_has_no_success(batch_of, work, heard, run_due):
     with pytest.raises(KeyError), batch_of() as batch:
         work.enqueue()
         raise KeyError
     with batch_of("empty "):
         pass
-    await settle()
+    await run_due()
     assert sorted(heard) == ["complete", "empty complete", "empty success"]
     assert batch.status().aborted
 
 
-async def test_members_add_members_and_a_callback_reads_the_batch(app, job, settle):
+async def test_members_add_members_and_a_callback_reads_the_batch(app, job, run_due):
     totals = []
 
     @app.job
@@ -153,18 +153,18 @@ async def test_members_add_members_and_a_callback_reads_the_batch(app, job, sett
 
     with fairkiq.tenant("acme"), app.batch(on_success=report.bind(), description="a tree") as batch:
         split.enqueue(3)
-    await settle()
+    await run_due()
     assert (totals, batch.status().description) == ([(15, "acme"), "refused"], "a tree")
 
 
 @pytest.mark.parametrize("fails", [False, True])
-async def test_a_batch_inside_another_is_one_member(store, batch_of, work, heard, settle, fails):
+async def test_a_batch_inside_another_is_one_member(store, batch_of, work, heard, run_due, fails):
     with batch_of("outer ") as outer:
         with batch_of("inner "):
             work.using(retry=False).enqueue(failures=fails)
             work.enqueue()
         work.enqueue()
-    await settle()
+    await run_due()
     events = ["death", "complete"] if fails else ["complete", "success"]
     assert sorted(heard) == sorted(
         f"{who} {event}" for who in ("inner", "outer") for event in events
@@ -175,13 +175,13 @@ async def test_a_batch_inside_another_is_one_member(store, batch_of, work, heard
 
 
 async def test_duplicates_and_replaced_jobs_do_not_hold_a_batch_up(
-    app, store, batch_of, heard, settle
+    app, store, batch_of, heard, run_due
 ):
     unique = app.job(name="once", unique=True)(lambda: None)
     debounced = app.job(name="last", debounce=0.05)(lambda: None)
     with batch_of() as batch:
         app.enqueue_many([unique.bind(), unique.bind(), debounced.bind(), debounced.bind()])
-    await settle()
+    await run_due()
     assert (heard, batch.status().total) == (["complete", "success"], 3)
 
 
@@ -258,7 +258,7 @@ async def test_the_testing_kit_has_batches(app, batch_of, work, heard, mode):
 
 
 async def test_a_member_that_fails_inside_its_own_batch_costs_the_outer_nothing(
-    app, store, batch_of, work, heard, settle
+    app, store, batch_of, work, heard, run_due
 ):
     @app.job(backoff=0)
     def step():
@@ -273,16 +273,16 @@ async def test_a_member_that_fails_inside_its_own_batch_costs_the_outer_nothing(
 
     with batch_of():
         step.enqueue()
-    await settle()
+    await run_due()
     assert heard == ["complete", "success"]
     store.forget("fairkiq:batch*")
 
 
-async def test_any_block_that_raises_rules_out_success(app, batch_of, work, heard, settle):
+async def test_any_block_that_raises_rules_out_success(app, batch_of, work, heard, run_due):
     with batch_of() as batch, pytest.raises(KeyError), app.find_batch(batch.id):
         work.enqueue()
         raise KeyError
-    await settle()
+    await run_due()
     assert heard == ["complete"]
 
 
@@ -318,12 +318,12 @@ def test_an_outer_batch_is_kept_while_an_inner_one_has_work_due(app, work, store
     assert all(ref.cancel() for ref in refs)
 
 
-async def test_a_dead_member_that_is_deleted_ends_its_batch(app, batch_of, work, heard, settle):
+async def test_a_dead_member_that_is_deleted_ends_its_batch(app, batch_of, work, heard, run_due):
     with batch_of() as batch:
         work.using(retry=0).enqueue(1)
-    await settle()
+    await run_due()
     assert app.admin.jobs("dead").delete() == 1
-    await settle()
+    await run_due()
     status = batch.status()
     assert (status.dead, status.cancelled, app.admin.batches().total) == (0, 1, 0)
     assert sorted(heard) == ["complete", "death"]
@@ -347,7 +347,7 @@ async def test_a_member_that_cannot_be_revived_ends_its_batch(
 
 @pytest.mark.parametrize("way", ["denied", "backlog", "async", "at the commit", "caught"])
 async def test_a_job_that_is_refused_in_silence_rules_out_success(
-    app, batch_of, heard, settle, way
+    app, batch_of, heard, run_due, way
 ):
     app.tenant_policy(at="enqueue")(lambda request: request.tenant != "banned")
     app.admin.tenant("acme").configure(max_backlog=1)
@@ -370,24 +370,24 @@ async def test_a_job_that_is_refused_in_silence_rules_out_success(
     else:
         with batch_of():
             app.enqueue_many(calls)
-    await settle()
+    await run_due()
     assert sorted(heard) == ["complete", "success"][: 2 if way == "caught" else 1]
     app.admin.tenant("acme").configure(max_backlog=None)
 
 
-async def test_a_refusal_rules_out_success_before_a_later_commit(app, batch_of, heard, settle):
+async def test_a_rejection_rules_out_success_before_a_later_commit(app, batch_of, heard, run_due):
     app.tenant_policy(at="enqueue")(lambda request: request.tenant != "banned")
     bill = app.job(name="bill")(lambda tenant_id: None)
     with Session() as session:
         with batch_of(), on_commit(session):
             app.enqueue_many([bill.bind("banned")])
         session.commit()
-    await settle()
+    await run_due()
     assert heard == ["complete"]
 
 
 @pytest.mark.parametrize("tries_again", [False, True])
-async def test_a_member_can_make_up_for_a_refusal(app, batch_of, heard, settle, tries_again):
+async def test_a_member_can_make_up_for_a_rejection(app, batch_of, heard, run_due, tries_again):
     answers = [True, False]
     app.tenant_policy(at="enqueue", ttl=0)(lambda request: answers.pop())
     bill = app.job(name="bill")(lambda tenant_id: None)
@@ -400,5 +400,5 @@ async def test_a_member_can_make_up_for_a_refusal(app, batch_of, heard, settle, 
 
     with batch_of():
         split.enqueue()
-    await settle()
+    await run_due()
     assert ("success" in heard) == tries_again

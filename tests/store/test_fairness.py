@@ -113,7 +113,7 @@ async def test_hour_long_jobs_do_not_end_up_in_every_slot(app, simulation, other
 async def test_an_only_tenant_gets_every_slot_and_a_newcomer_the_next_round(app, simulation):
     push(app, *[A] * 100_000)
     await simulation.add_workers(1, 10)
-    for _ in range(3):  # the first time, A's deposits are still wild guesses
+    for _ in range(3):  # the first time, A's estimates are still wild guesses
         await simulation.run(0.001, {A: 0.01, B: 0.01})
         assert simulation.running() == {A: 10}
         push(app, B)

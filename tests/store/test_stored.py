@@ -30,7 +30,7 @@ async def test_a_store_of_each_format_opens_whole(make_app, store, number):
         job = fairkiq.current_job()
         runs[place] = job.tenant, job.priority, job.attempt, job.custom, price, fairkiq.cursor(None)
 
-    _, tied, _ = stored.define(app, note)
+    _, unique, _ = stored.define(app, note)
     admin, paused = app.admin, app.admin.tenant("paused")
     assert {place: sorted(job.args[0] for job in admin.jobs(place)) for place in PLACES} == PLACES
     assert [(one.name, one.tz, one.args) for one in admin.cron.list()] == [
@@ -38,7 +38,7 @@ async def test_a_store_of_each_format_opens_whole(make_app, store, number):
     ]
     status = paused.status()
     assert (status.paused, status.weight, status.limit) == (True, 3, Limit(2, "10/m"))
-    assert tied.enqueue("running").reason == "duplicate"
+    assert unique.enqueue("running").reason == "duplicate"
     records = [app.ref(key.decode().rpartition(":")[2]) for key in store.keys("fairkiq:job:*")]
     assert [ref.result() for ref in records if ref.status().state == "done"] == [42]
 

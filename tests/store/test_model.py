@@ -153,7 +153,7 @@ class Machine(RuleBasedStateMachine):
         data=st.data(),
         move=st.sampled_from(["done", "done", "retry", "dead", "return", "hold", "drop"]),
     )
-    def settle(self, data, move):
+    def ack(self, data, move):
         worker = data.draw(st.sampled_from([n for n in (0, 1) if self.claims[n]]))
         claim = self.claims[worker].pop(jid := pick(data, self.claims[worker]))
         job = self.jobs[jid]

@@ -1,4 +1,4 @@
-"""What is particular to Faktory. test_backends.py has what it shares with Redis."""
+"""What is particular to Faktory. test_every_store.py has what it shares with Redis."""
 
 import asyncio
 import json
@@ -420,8 +420,8 @@ async def test_a_job_buried_early_runs_when_it_is_revived(app, server):
 
 async def test_a_job_that_cannot_be_read_is_dead_and_intact(app, server):
     _, seen = recorder(app)
-    rider = '{"on":"12345678","args":7,"verdict":[]}'
-    server.push("note", 1, queue="note", jid="12345678", custom={"fairkiq": rider})
+    extras = '{"on":"12345678","args":7,"verdict":[]}'
+    server.push("note", 1, queue="note", jid="12345678", custom={"fairkiq": extras})
     server.push("note", 2, queue="note", custom={"fairkiq": "not ours"})
     async with app.worker():
         await until(lambda: seen and server.size("dead"))
@@ -518,9 +518,9 @@ def test_any_value_comes_back_as_it_went(value, custom):
     encoded = app.client.builder.encode(app.client.builder.build(call, "0" * 24))
     stored = read_job(json.loads(encode(translation.to_faktory(encoded, "tenant_id"))))
     job = translation.decode_job(json.dumps(stored))
-    envelope = app.catalog.serializer.read(translation.to_payload(job, job.rider(), "tenant_id"))
-    assert repr((envelope.args[1], envelope.custom)) == repr((value, custom))
-    assert not envelope.tenant
+    decoded = app.catalog.serializer.read(translation.to_payload(job, job.extras(), "tenant_id"))
+    assert repr((decoded.args[1], decoded.custom)) == repr((value, custom))
+    assert not decoded.tenant
 
 
 # What it cannot do

@@ -137,15 +137,15 @@ async def test_a_wait_outlasts_a_lost_connection(app, make_app, store, proxy):
     assert (await waiting, len(lost)) == (7, 1)
 
 
-@pytest.mark.parametrize("place", ["lane", "schedule", "retry", "held", "inbox"])
+@pytest.mark.parametrize("place", ["lane", "schedule", "retry", "held", "sidekiq_list"])
 async def test_a_job_that_waits_is_cancelled_at_once(app, store, place):
     app.tenant_policy(at="run")(lambda request: place != "held")
     work = app.job(name="work", track=60, backoff=3600)(lambda number: 1 / 0)
     app.job(name="other")(lambda: None)
-    job = work.using(tenant="acme", delay=60 if place in ("schedule", "inbox") else 0)
+    job = work.using(tenant="acme", delay=60 if place in ("schedule", "sidekiq_list") else 0)
     count = 1300 if place == "lane" else 45
     refs = app.enqueue_many(job.bind(number) for number in range(count))
-    if place == "inbox":
+    if place == "sidekiq_list":
         store.make_due("schedule")
         async with app.worker(queues=["other"]):
             await until(lambda: not store.size("schedule"))

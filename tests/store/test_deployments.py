@@ -1,4 +1,4 @@
-"""Sentinel, Cluster, replicas and namespaces. tests/test_backends.py runs on each as well."""
+"""Sentinel, Cluster, replicas and namespaces. test_every_store.py runs on each as well."""
 
 import asyncio
 import signal

@@ -147,7 +147,7 @@ def test_the_demo_adds_up_and_leaves_the_configured_store_alone(fleet, store, tm
 def test_the_demo_fails_when_a_job_goes_missing(fleet, tmp_path):
     script = """
 from fairkiq.cli.demo import jobs, stage, story
-stage.PATIENCE = 5
+stage.TIMEOUT = 5
 
 @jobs.app.client_middleware.add
 def lose_one(job):

@@ -235,7 +235,7 @@ async def test_a_deploy_that_changes_a_schedules_name_doubles_no_tick(make_app, 
 
 
 async def test_a_policy_that_hangs_for_one_tenant_stops_no_other_schedule(app, store, monkeypatch):
-    monkeypatch.setattr(scheduler, "PATIENCE", 0.01)
+    monkeypatch.setattr(scheduler, "MAX_WAIT", 0.01)
     ran, released = [], threading.Event()
     app.tenant_policy(at="enqueue")(lambda request: request.tenant != "a" or released.wait())
     report = reporter(app, ran)
@@ -250,7 +250,7 @@ async def test_a_policy_that_hangs_for_one_tenant_stops_no_other_schedule(app, s
 
 
 async def test_a_worker_that_is_stuck_on_a_schedule_leaves_it_to_others(app, store, monkeypatch):
-    monkeypatch.setattr(scheduler, "PATIENCE", 0.01)
+    monkeypatch.setattr(scheduler, "MAX_WAIT", 0.01)
     ran, asked, released = [], threading.Event(), threading.Event()
     app.tenant_policy(at="enqueue")(lambda request: asked.set() or released.wait())
     report = reporter(app, ran)

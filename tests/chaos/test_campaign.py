@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from chaos.ledger import Ledger, Run, Strike
 
 PATIENCE = 240

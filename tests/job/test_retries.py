@@ -217,14 +217,14 @@ NOT_JOBS = [
 ]
 
 
-@pytest.mark.parametrize("place", ["inbox", "schedule", "lane"])
+@pytest.mark.parametrize("place", ["sidekiq_list", "schedule", "lane"])
 async def test_what_is_not_a_job_goes_to_the_dead_set_intact(app, store, place):
     ran = []
     app.job(name="work", queue="default")(lambda: ran.append(1)).enqueue()
     if place == "schedule":
         store.redis.zadd("schedule", dict.fromkeys(NOT_JOBS, 1))
     else:
-        key = "queue:default" if place == "inbox" else "fairkiq:lane:|default|0"
+        key = "queue:default" if place == "sidekiq_list" else "fairkiq:lane:|default|0"
         store.redis.lpush(key, *NOT_JOBS)
     store.push("work")
     await drain(app, store)
@@ -242,7 +242,7 @@ async def test_the_dead_set_is_trimmed(app, store):
     assert [job["args"] for job in store.take("dead")] == [[3], [4], [5]]
 
 
-async def test_many_workers_promote_and_sort_each_job_once(app, store):
+async def test_many_workers_promote_and_stage_each_job_once(app, store):
     ran = []
     work = app.job(name="work", queue="default")(lambda number: ran.append(number))
     app.enqueue_many(work.using(delay=3600).bind(number) for number in range(2000))

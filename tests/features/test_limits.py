@@ -352,7 +352,7 @@ operations = st.one_of(
     st.tuples(
         st.just("push"), st.lists(st.builds(Lane, queues, st.integers(0, 1), tenants), min_size=1)
     ),
-    st.tuples(st.just("exchange"), st.integers(0, 1), st.integers(0, 3), st.integers(0, 6)),
+    st.tuples(st.just("claim"), st.integers(0, 1), st.integers(0, 3), st.integers(0, 6)),
     st.tuples(st.just("cap"), st.none() | tenants, queues, st.booleans(), caps),
     st.tuples(st.just("pause"), tenants, st.booleans()),
     st.tuples(st.just("crash"), st.integers(0, 1)),
@@ -406,7 +406,7 @@ def test_a_claim_takes_all_that_the_rules_allow_and_no_more(app, store, script):
                     await workers[who].ack_and_claim([], 0)
                     waiting.update(lanes(held[who]))
                     held[who] = []
-                case "exchange", who, finished, want:
+                case "claim", who, finished, want:
                     done, held[who] = held[who][:finished], held[who][finished:]
                     claims = await workers[who].ack_and_claim(list(map(Outcome, done)), want)
                     for claim in claims:

@@ -430,7 +430,7 @@ def test_a_job_that_outlives_its_block_reaches_no_store(app, ran):
         assert (ended.wait(30), len(jobs), len(ran)) == (True, 0, 1)
 
 
-def test_live_waits_for_released_jobs_and_for_plain_lists(app, ran):
+def test_live_waits_for_released_jobs_and_for_sidekiq_lists(app, ran):
     allowed = []
     policy = app.tenant_policy(at="run")(lambda request: bool(allowed))
     work = app.job(name="work")(lambda: ran.append(1))

@@ -439,7 +439,7 @@ async def test_a_call_replaces_what_the_environment_turned_on(app, store, agent)
 
 
 def test_a_store_that_hangs_does_not_hold_up_a_scrape(monkeypatch):
-    monkeypatch.setattr("fairkiq.metrics.prometheus.PATIENCE", 0.01)
+    monkeypatch.setattr("fairkiq.metrics.prometheus.STORE_TIMEOUT", 0.01)
     gate = threading.Event()
     found = {metric.name: metric.samples for metric in Scrape(gate.wait).collect()}
     gate.set()

@@ -178,7 +178,7 @@ def test_deleting_all_spares_the_jobs_that_came_after_the_question(app, serve, s
     assert [job["jid"] for job in store.take_waiting()] == [late.jid]
 
 
-def test_a_pause_in_one_queue_can_be_undone_and_a_purge_takes_plain_lists(app, serve, store):
+def test_a_pause_in_one_queue_can_be_undone_and_a_purge_takes_sidekiq_lists(app, serve, store):
     port, acme = serve(LocalDashboard(app)), app.admin.tenant("acme")
     acme.pause(queue="mail")
     assert "Partly paused" in ask(port, "/tenants").text
