@@ -528,6 +528,13 @@ async def test_a_secret_is_masked_wherever_it_recurs(app, admin, store):
         ("Authorization: Basic Ym86cHc=", "Authorization: Basic #"),
         ("ssh://git@host:22/a?x=b@c", "ssh://git@host:22/a?x=b@c"),
         ("Invalid token: expired, key=7", "Invalid token: expired, key=7"),
+        ("postgres://bo:a/b?c@db/shop", "postgres://bo:#@db/shop"),
+        ("http://[::1]:80/a@b http://host:80/a@b", "http://[::1]:80/a@b http://host:80/a@b"),
+        ("X-Api-Key: k1 and password: p1", "X-Api-Key: # and password: #"),
+        ("Cookie: a=1; b=2\nAccept: text", "Cookie: #\nAccept: text"),
+        ("password = 'p 1', secret=b'p2'", "password = '#', secret=b'#'"),
+        ("/login?user[password]=p1&token=a,b&n=1", "/login?user[password]=#&token=#&n=1"),
+        ('body "{\\"token\\": \\"t1\\", \\"n\\": 1}"', 'body "{\\"token\\": \\"#\\", \\"n\\": 1}"'),
     ],
 )
 def test_what_is_a_secret_in_a_text(admin, store, text, shown):
@@ -536,10 +543,28 @@ def test_what_is_a_secret_in_a_text(admin, store, text, shown):
 
 
 @pytest.mark.parametrize(
+    ("argument", "error", "shown"),
+    [
+        ({"token": "sk-live-0123456789abcdef"}, "got 'sk-live-01...89abcdef'", "got '#...#'"),
+        (["psql", "--password", "hunter2", "shop"], "hunter2 is not for shop", "# is not for shop"),
+        ({"tokens": list(range(1000, 1600))}, "1007 is no word", "1007 is no word"),
+        ({"session_id": 17}, "line 17", "line 17"),
+    ],
+)
+def test_what_is_a_secret_in_an_error(admin, store, argument, error, shown):
+    store.push("Job", argument, error_message=error, error_class="E")
+    assert admin.jobs("waiting").first().masked({}).error_message == shown.replace("#", MASK)
+
+
+@pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"kwargs": {"dry_run": True}}, "'kwargs' would have no effect. Put keyword"),
         ({"kwargs": {}, "created_at": 1}, "'kwargs'"),
+        ({"kwarg": {}}, "'kwarg'.*Put keyword"),
+        ({"dry_run": True}, "'dry_run'.*Put keyword"),
+        ({"delay": 60, "created_at": "today"}, "'delay'"),
+        ({"scheduled_at": 4e9}, "'scheduled_at'.*\"at\""),
         ({"delay": 60}, "'delay'.*\"at\""),
         ({"priority": 5}, "'priority'"),
         ({"tenant": "acme"}, "tenant_id"),
@@ -549,10 +574,11 @@ def test_what_is_a_secret_in_a_text(admin, store, text, shown):
         ({"at": "2040-01-01 09:00"}, "with its offset"),
     ],
 )
-def test_an_import_refuses_a_field_that_it_would_ignore(admin, fields, message):
+def test_an_import_refuses_a_field_that_it_would_ignore(app, fields, message):
+    app.job(name="mail")(lambda to, dry_run=False: None)
     line = json.dumps({"class": "mail", "args": [7], "queue": "mail"} | fields).encode()
     with pytest.raises(fairkiq.ArgumentError, match=f"Line 1 .*{message}"):
-        admin.import_jobs(io.BytesIO(line))
+        app.admin.import_jobs(io.BytesIO(line))
 
 
 def test_an_import_takes_a_time_as_text(admin, store):

@@ -18,7 +18,7 @@ from chaos.ledger import Ledger
 from chaos.stage import FAULTS, Stage
 from chaos.workload import Workload
 
-PATIENCE = 600
+TIMEOUT = 600
 
 
 def main():
@@ -58,10 +58,10 @@ def campaign(folder, ledger, options):
         for number, fault in enumerate(faults):
             filling = producer.submit(workload.fill_to, wave * (number + 1))
             moment = wave * (number + random.uniform(0.1, 0.6))
-            wait_for(lambda: len(ledger.accepted) >= moment or filling.done(), PATIENCE)  # noqa: B023
+            wait_for(lambda: len(ledger.accepted) >= moment or filling.done(), TIMEOUT)  # noqa: B023
             print(f"{len(ledger.accepted):>9,} jobs: {fault.replace('_', ' ')}", flush=True)
             getattr(stage, fault)()
-            filling.result(PATIENCE)
+            filling.result(TIMEOUT)
 
         ledger.ticks = range(first_tick, int(time.time()))
         settle(stage, ledger)
@@ -71,7 +71,7 @@ def settle(stage, ledger):
     store, cron = stage.store, jobs.app.admin.cron
     wait_for(lambda: cron.list()[0].next_tick.timestamp() >= ledger.ticks.stop)
     cron.remove("tick")
-    wait_for(lambda: not store.pending("retry", "schedule"), PATIENCE)
+    wait_for(lambda: not store.pending("retry", "schedule"), TIMEOUT)
     wait_for(lambda: store.size("fairkiq:leases") == 3)  # the dead have been forgotten
     stage.stop_workers()
     ledger.dead = {job["jid"] for job in store.take("dead")}

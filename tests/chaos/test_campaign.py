@@ -6,13 +6,13 @@ import pytest
 
 from chaos.ledger import Ledger, Run, Strike
 
-PATIENCE = 240
-pytestmark = pytest.mark.timeout(PATIENCE + 30)
+TIMEOUT = 240
+pytestmark = pytest.mark.timeout(TIMEOUT + 30)
 
 
 def campaign(fleet, *options):
     process = fleet.python("-m", "chaos", *options, TMPDIR=str(fleet.folder))
-    return process.popen.wait(PATIENCE), process.log
+    return process.popen.wait(TIMEOUT), process.log
 
 
 def test_every_fault_strikes_once_and_the_ledger_adds_up(fleet):

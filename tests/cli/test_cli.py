@@ -178,6 +178,10 @@ def test_the_readmes_first_screen_gets_a_job_running(fleet):
         ("[tool]\nconcurrency = 3\n[tool.fairkiq]\napp = 'a:b'", "`concurrency` outside"),
         ("[fairkiq]\napp = 'a:b'", r"has \[fairkiq\]"),
         ("[tool.farkiq]\napp = 'a:b'", r"has \[tool.farkiq\]"),
+        ("[tools.fairkiq]\napp = 'a:b'", r"has \[tools.fairkiq\]"),
+        ("[Tool.Fairkiq]\napp = 'a:b'", r"has \[Tool.Fairkiq\]"),
+        ("['tool.fairkiq']\napp = 'a:b'", r'has \["tool.fairkiq"\]'),
+        ("[tool.fairkiq-worker]\napp = 'a:b'", r"has \[tool.fairkiq-worker\]"),
         ("[[tool.fairkiq]]\napp = 'a:b'", "must be one table"),
         ("[tool.fairkiq]\nmax-jobs = 1\nmax_jobs = 2", "twice"),
     ],
@@ -223,11 +227,19 @@ def test_the_apps_own_logging_applies(fleet, when):
         "logging.config.dictConfig({'version': 1, 'root': {'level': 'CRITICAL', 'handlers': []}})",
         "logging.basicConfig(handlers=[logging.NullHandler()])",
         "logging.basicConfig()",
+        "logging.lastResort = None",
+        "logging.getLogger('fairkiq').addHandler(logging.StreamHandler())",
+        "import rich.logging; logging.basicConfig(handlers=[rich.logging.RichHandler()])",
         "@app.worker_middleware.add\ndef _(job): logging.config.dictConfig({'version': 1}); yield",
     ],
 )
 def test_no_logging_set_up_hides_a_failure_or_doubles_it(fleet, setup):
     assert fail_once(fleet, setup).count("Attempt 1 failed") == 1
+
+
+def test_a_console_handler_on_the_apps_logger_doubles_nothing(fleet):
+    log = fail_once(fleet, "logging.getLogger('shop').addHandler(logging.StreamHandler())")
+    assert [line.endswith("paying") for line in log.splitlines()].count(True) == 1
 
 
 def test_a_format_that_is_asked_for_applies_to_the_apps_console_too(fleet):

@@ -260,6 +260,7 @@ def test_the_backend_for_django_tasks(shop):
         """
         import fairkiq
         from django.tasks import task
+        from fairkiq.contrib.django import app
 
         @task(takes_context=True)
         def add(context, a, b, tenant_id=None):
@@ -271,6 +272,15 @@ def test_the_backend_for_django_tasks(shop):
 
         @task(backend="other")
         def foreign(): ...
+
+        @task
+        def never_starts(): ...
+
+        @app.worker_middleware.add
+        def refuse(job):
+            if job.name.endswith("never_starts"):
+                raise fairkiq.ConfigError
+            yield
     """,
     )
     shop.check("""
@@ -279,7 +289,7 @@ def test_the_backend_for_django_tasks(shop):
         from django.tasks import default_task_backend, task_backends
         from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
         from django.utils import timezone
-        from orders.workers import add, divide, foreign
+        from orders.workers import add, divide, foreign, never_starts
 
         for task, backend in ((add, "retrying"), (foreign, "default")):
             with suppress(InvalidTask):
@@ -292,6 +302,7 @@ def test_the_backend_for_django_tasks(shop):
             low = add.enqueue(1, b=2, tenant_id="acme")
             high = divide.using(queue_name="mail").enqueue(1, 0)
             assert jobs() == []
+        refused = never_starts.enqueue()
         good = divide.using(priority=-5).enqueue(1, 2)
         later = add.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(0, 0)
         assert (add.get_result(low.id).status, add.get_result(low.id).kwargs["b"]) == ("READY", 2)
@@ -302,8 +313,10 @@ def test_the_backend_for_django_tasks(shop):
         finally:
             worker.terminate()
             worker.wait()
-        for result in (low, high, later):
+        for result in (low, high, later, refused):
             result.refresh()
+        # By its public name, which outlasts any move of its module.
+        assert [error.exception_class_path for error in refused.errors] == ["fairkiq.ConfigError"]
         assert (low.return_value, good.return_value, low.attempts) == ([3, 1, "acme"], 0.5, 1)
         assert (high.status, high.errors[0].exception_class) == ("FAILED", ZeroDivisionError)
         assert high.finished_at < low.started_at < good.started_at

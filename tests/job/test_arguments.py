@@ -3,6 +3,7 @@
 import enum
 import json
 import re
+import threading
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -80,6 +81,13 @@ class Aliased(pydantic.BaseModel):
 
 class Open(pydantic.BaseModel, extra="allow"):
     _note: str = ""
+    _history: list[str] = pydantic.PrivateAttr(default_factory=list)
+    _lock: object = pydantic.PrivateAttr(default_factory=threading.Lock)
+
+
+def with_a_history():
+    (model := Open())._history.append("lost")
+    return model
 
 
 def with_a_note():
@@ -209,6 +217,10 @@ def nested(depth):
         (Slug, Slug("a-b")),
         (TypeVar("T", bound=UUID), uuid4()),
         (object, [1]),
+        (Cat | dict[str, Any], {"kind": "cat", "lives": 9}),
+        (Cat | dict[str, Any], {}),
+        (Iterable[str], "text"),
+        (Iterable[str], {"a": 1}),
     ],
 )
 async def test_values_arrive_whole(app, store, annotation, value):
@@ -267,11 +279,13 @@ cyclic.append(cyclic)
         (str, None, "Expected `str`, got `null`"),
         (UUID, str(UUID(int=7)), "exactly the annotated type"),
         (list[int], [1, "2"], r"at `\$\[1\]`"),
-        (Login, Login(password="secret"), "would arrive as"),
+        (Login, Login(password="secret"), "a part that is not shown"),
         ("OnlyForTypeCheckers", uuid4(), "importable at run time"),
         (UUID | str, uuid4(), "annotation cannot be read"),
         (Open, Open(day=date.min), "would arrive as .*'0001-01-01'"),
-        (Open, with_a_note(), "would arrive as"),
+        (Open, with_a_note(), "a part that is not shown"),
+        (Open, with_a_history(), "a part that is not shown"),
+        (pydantic.BaseModel, Cat(), "does not fit its annotation"),
         (Careless, Careless(uuid4()), "would arrive as"),
         (Json, [1.5], "does not fit"),
         pytest.param(None, ["x" * 1_000_000] * 3000, "limit is 8,000,000", id="repeated"),
@@ -298,10 +312,16 @@ class Update(pydantic.BaseModel):
 class Updates(pydantic.RootModel[list[Update]]): ...
 
 
+class Patch(pydantic.BaseModel):
+    name: str = None
+    age: int = None
+
+
 @pytest.mark.parametrize(
     "model",
     [
         Update(a=1),
+        Patch(age=7),
         Update(a=1, b=None, homes={"x": [Address(city="Oslo"), Address(city="Rome", zip=None)]}),
         Updates([Update(a=1), Update(a=2, b=3)]),
     ],
@@ -356,6 +376,24 @@ async def test_an_app_registers_its_own_types(app, store, make_app):
         taking(make_app(), Money).enqueue(Money(1))
     with pytest.raises(ConfigError, match="registered already"):
         app.register_type(Money, str, Money)
+
+
+def test_a_registered_type_that_would_come_back_changed_is_refused(app):
+    app.register_type(Money, lambda money: money.cents, Money)
+    with pytest.raises(ArgumentError, match="'value' of take .*would arrive"):
+        taking(app, Money).bind(Money(Decimal("1.50")))
+
+
+async def test_loose_annotations_take_what_their_authors_meant(app, store):
+    seen = []
+
+    @app.job
+    def loose(*pair: *tuple[int, str], cat: Cat = None, day: "date" = None, model: Open):  # noqa: RUF013, UP037
+        seen.append((pair, cat, day, model.model_extra))
+
+    loose.enqueue(1, "a", cat=None, day=None, model=Open(a=1))
+    await drain(app, store)
+    assert seen == [((1, "a"), None, None, {"a": 1})]
 
 
 async def test_annotations_may_name_what_does_not_exist_yet_or_ever(app, store):

@@ -227,6 +227,22 @@ async def test_sentry_hears_once_of_what_has_no_hook(app, store, events):
     store.take_raw("dead")
 
 
+async def test_a_message_with_a_stack_gives_no_argument_away(app, store, events):
+    sentry_sdk.get_client().options["attach_stacktrace"] = True
+    app.metrics.sentry()
+
+    @app.job
+    def charge(card):
+        sentry_sdk.capture_message("charging")
+
+    charge.enqueue(SECRET)
+    await drain(app, store)
+    [event] = events
+    frames = event["threads"]["values"][0]["stacktrace"]["frames"]
+    assert "charge" in [frame["function"] for frame in frames]
+    assert SECRET not in json.dumps(event, default=str)
+
+
 async def test_each_run_has_a_sentry_trace_of_its_own(app, store, events, job):
     app.metrics.sentry()
 

@@ -46,3 +46,7 @@ def limit(value: Limit | None) -> str:
 def tenant(id: str) -> str:
     """In quotes if it could pass for another, as one with a space at its end would."""
     return id if id == " ".join(id.split()) and id.isprintable() else repr(id)
+
+
+def jobs(count: int) -> str:
+    return f"{count:,} job{'s' * (count != 1)}"

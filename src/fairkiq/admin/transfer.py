@@ -46,6 +46,7 @@ INSTEAD = {
     "priority": 'Write "fairkiq": {"priority": 5}.',
     **dict.fromkeys(("expires", "expires_at"), 'Write "fairkiq": {"expires_at": <seconds>}.'),
     **dict.fromkeys(("delay", "countdown", "eta", "in", "run_at", "run_after"), 'Write "at".'),
+    **dict.fromkeys(("scheduled_at", "perform_at", "perform_in"), 'Write "at".'),
     **dict.fromkeys(("retries", "max_retries"), 'Write "retry".'),
     "queue_name": 'Write "queue".',
 }
@@ -96,7 +97,7 @@ def _encoded(line: bytes, serializer: Serializer, catalog: Catalog) -> EncodedJo
         raise too_large("It", len(line), serializer.max_size)
     given = RawFields(line)
     fields: dict[str, Any] = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-    _refuse_near_misses(fields, given, serializer)
+    _refuse_near_misses(fields, given, serializer, catalog)
     decoded = serializer.read(line)
     if spec := catalog.jobs.get(checks.name("class", decoded.name)):
         spec.signature.arrange(decoded.args, decoded.kwargs)
@@ -132,18 +133,23 @@ def _time_in(value: object) -> float | None:
     return None if value is None else checks.moment("at", value)
 
 
-def _refuse_near_misses(fields: Collection[str], given: RawFields, serializer: Serializer) -> None:
+def _refuse_near_misses(
+    fields: Collection[str], given: RawFields, serializer: Serializer, catalog: Catalog
+) -> None:
     """A payload may have fields of any name, so one that was meant for us would pass unseen."""
-    tenant_key = serializer.tenant_key_of(str(given.get("class")))
+    job = str(given.get("class"))
+    tenant_key = serializer.tenant_key_of(job)
     known = {*FORGOTTEN, *KNOWN, tenant_key}
-    instead = INSTEAD | dict.fromkeys(("tenant", TENANT_KEY), f'Write "{tenant_key}".')
-    # What a Sidekiq or an export wrote has this field, and its middleware's own beside it.
-    is_by_hand = "created_at" not in fields
+    keywords = catalog.jobs[job].signature.keywords if job in catalog.jobs else ()
+    hints = dict.fromkeys(keywords, INSTEAD["kwargs"]) | INSTEAD
+    hints |= dict.fromkeys(("tenant", TENANT_KEY), f'Write "{tenant_key}".')
+    hints |= {name: f"Did you mean {name!r}?" for name in known}
+    # What a Sidekiq or an export wrote has these fields, and its middleware's own beside them.
+    is_by_hand = not ("jid" in fields and checks.is_number(given.get("created_at")))
     for name in (name for name in fields if name not in known):
-        near = difflib.get_close_matches(name.lower(), known, 1, cutoff=0.8)
-        hint = instead.get(name.lower()) or (near and f"Did you mean {near[0]!r}?")
-        if hint and (is_by_hand or name == "kwargs"):
-            raise BadPayload(f"its field {show(name)} would have no effect. {hint}")
+        near = difflib.get_close_matches(name.lower(), hints, 1, cutoff=0.8)
+        if near and (is_by_hand or near == ["kwargs"]):
+            raise BadPayload(f"its field {show(name)} would have no effect. {hints[near[0]]}")
     for name, check in CHECKS.items():
         if is_by_hand and (value := given.get(name)) is not None:
             check(name, value)

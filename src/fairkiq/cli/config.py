@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +93,8 @@ def _read(given: Path | None) -> dict[str, Any]:
 def _table_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
     """[tool.fairkiq], or all of a file that is ours alone. A setting elsewhere is a slip."""
     tools = document["tool"] if isinstance(document.get("tool"), dict) else {}
-    near = [f"tool.{name}" for name in tools if name != "fairkiq" and _resembles_ours(name)]
-    if misnamed := near + list(filter(_resembles_ours, document)):
-        raise ConfigError(f"{path} has [{misnamed[0]}], but the table's name is [tool.fairkiq].")
+    if misnamed := next(_misnamed_tables(document), None):
+        raise ConfigError(f"{path} has [{misnamed}], but the table's name is [tool.fairkiq].")
     if "fairkiq" not in tools and path.name != "pyproject.toml":
         return document
     if not isinstance(table := tools.get("fairkiq", {}), dict):
@@ -107,8 +106,21 @@ def _table_in(document: dict[str, Any], path: Path) -> dict[str, Any]:
     return table
 
 
-def _resembles_ours(name: str) -> bool:
-    return bool(difflib.get_close_matches(name.lower(), ["fairkiq"], cutoff=0.8))
+def _misnamed_tables(document: dict[str, Any]) -> Iterator[str]:
+    for name, table in document.items():
+        if _is_meant_as_ours(name, table):
+            yield f'"{name}"' if "." in name else name
+        for inner, value in table.items() if isinstance(table, dict) else ():
+            if (name, inner) != ("tool", "fairkiq") and _is_meant_as_ours(inner, value):
+                yield f"{name}.{inner}"
+
+
+def _is_meant_as_ours(name: str, table: object) -> bool:
+    if not isinstance(table, dict):
+        return False
+    has_settings = any(key.replace("-", "_") in _IN_FILE for key in table)
+    is_near = difflib.get_close_matches(name.lower(), ["fairkiq"], cutoff=0.8)
+    return bool(is_near) or ("fairkiq" in name.lower() and has_settings)
 
 
 def _is_list_of_tables(value: object) -> bool:

@@ -13,6 +13,7 @@ from fairkiq.job.logger import job_fields, log
 from fairkiq.job.util.text import message_of, printable
 
 _COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
+_console = logging.StreamHandler(sys.stdout)
 
 
 def configure(log_format: str | None, verbose: bool) -> None:
@@ -23,8 +24,9 @@ def configure(log_format: str | None, verbose: bool) -> None:
 
 def prepare(log_format: str | None, verbose: bool) -> None:
     """Before the app's code runs. A handler on the root would make its `basicConfig` do nothing."""
-    logging.lastResort = handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    logging.lastResort = _console
+    _console.stream = sys.stdout
+    _console.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
     if not logging.root.handlers:
         logging.root.setLevel(logging.INFO)
     logging.captureWarnings(True)
@@ -32,21 +34,32 @@ def prepare(log_format: str | None, verbose: bool) -> None:
 
 def complete(log_format: str | None, verbose: bool) -> None:
     """After the app has had its turn. A format that was asked for applies to the whole console."""
-    root, ours = logging.root, logging.lastResort
-    assert ours
+    root = logging.root
+    _console.filters = [] if log_format else [_is_not_shown_yet]
     if log_format or not root.handlers:
         for handler in filter(_is_console, list(root.handlers)):
             root.removeHandler(handler)
-        root.addHandler(ours)
-    elif not any(map(_is_console, root.handlers + log.logger.handlers)):
-        log.logger.addHandler(ours)  # so that a worker never runs, or fails to start, in silence
-    log.names_the_job = root.handlers != [ours] or not log.logger.propagate
+        root.addHandler(_console)
+    elif _console not in root.handlers:
+        log.logger.addHandler(_console)  # so that a worker never runs, or fails, in silence
+    log.names_the_job = root.handlers != [_console] or not log.logger.propagate
     if verbose or not log.logger.level:
         log.setLevel(logging.DEBUG if verbose else logging.INFO)
 
 
 def _is_console(handler: logging.Handler) -> bool:
     return getattr(handler, "stream", None) in (sys.stdout, sys.stderr)
+
+
+def _is_not_shown_yet(record: logging.LogRecord) -> bool:
+    """Any handler of the app's may write to the console, unless it is one for files."""
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger:
+        quiet = logging.FileHandler | logging.NullHandler
+        if any(one is not _console and not isinstance(one, quiet) for one in logger.handlers):
+            return False
+        logger = logger.parent if logger.propagate else None
+    return True
 
 
 def log_each_job(job: Job) -> Iterator[None]:
@@ -76,7 +89,7 @@ class TextFormatter(_Formatter):
         level = f"{record.levelname:<7}"
         if self._coloured:
             level = f"\x1b[{_COLOURS.get(record.levelname, 0)}m{level}\x1b[0m"
-        fields = {"pid": record.process, **job_fields()}
+        fields = {"pid": record.process} | ({} if hasattr(record, "names_job") else job_fields())
         context = " ".join(f"{name}={value}" for name, value in fields.items())
         head = f"{self.formatTime(record)} {level} {printable(f'{context}: {record.getMessage()}')}"
         # Details are indented, so that no text inside them can pass for an entry of its own.

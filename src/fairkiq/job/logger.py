@@ -34,6 +34,7 @@ def _complete(record: logging.LogRecord) -> bool:
     if log.names_the_job and isinstance(record.args, tuple) and (fields := job_fields()):
         context = " ".join(f"{name}={value}" for name, value in fields.items())
         record.msg, record.args = f"{record.msg} (%s)", (*record.args, printable(context))
+        record.names_job = True
     return True
 
 

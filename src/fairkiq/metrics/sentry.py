@@ -9,6 +9,7 @@ from typing import Any
 import sentry_sdk
 from sentry_sdk.integrations.logging import EventHandler, LoggingIntegration
 from sentry_sdk.scope import add_global_event_processor
+from sentry_sdk.utils import current_stacktrace
 
 from fairkiq.job.context import current_job
 from fairkiq.job.errors import ArgumentError
@@ -80,6 +81,10 @@ def _report_logged(record: logging.LogRecord) -> bool:
 
 
 def _drop_arguments(event: Any) -> None:
+    # After every processor, the SDK gives an event without a stack the current one, locals and all.
+    if sentry_sdk.get_client().options.get("attach_stacktrace") and "exception" not in event:
+        thread = {"stacktrace": current_stacktrace(), "crashed": False, "current": True}
+        event.setdefault("threads", {"values": [thread]})
     for kind in ("exception", "threads"):
         for value in event.get(kind, {}).get("values", ()):
             if value.get("type") == ArgumentError.__name__:

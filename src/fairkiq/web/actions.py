@@ -97,7 +97,7 @@ def _change_jobs(admin: Admin, form: Form) -> str:
         so_far = f"{count + stopped.args[0]:,} of {len(counted or ticked):,} jobs"
         return f"!{DONE[action]} {so_far} before time ran out. Choose the rest again to go on."
     if count == (chosen := len(counted or ticked)):
-        return f"{DONE[action]} {count:,} job{'s' * (count != 1)}."
+        return f"{DONE[action]} {formats.jobs(count)}."
     rest = "The others had moved on, or needed no change."
     return f"!{DONE[action]} {count:,} of {chosen:,} jobs. {rest}" if count else NONE_LEFT
 
@@ -130,7 +130,7 @@ def tenant(admin: Admin, form: Form) -> str:
 def _purge(admin: Admin, who: TenantAdmin) -> str:
     count = who.purge()  # which is quick, but leaves what is on a Sidekiq list
     count += sum(admin.jobs(place, tenant=who.id).delete() for place in PENDING)
-    return f"Deleted {count:,} jobs of {formats.tenant(who.id)}."
+    return f"Deleted {formats.jobs(count)} of {formats.tenant(who.id)}."
 
 
 def _configure(who: TenantAdmin, form: Form) -> bool:

@@ -161,7 +161,7 @@ def purge(app: App, out: Output, tenant: str, queue: str | None, dry_run: bool, 
         with out.progress(count) as show:
             for selection in selections:
                 deleted += selection.delete(lambda done, before=deleted: show(before + done))  # type: ignore[misc]
-        out.say(f"Deleted {deleted:,} jobs.", count=count, changed=deleted)
+        out.say(f"Deleted {formats.jobs(deleted)}.", count=count, changed=deleted)
 
 
 @click.group(cls=Listing)

@@ -13,6 +13,7 @@ from typing import IO, Any, BinaryIO
 import click
 from msgspec import structs
 
+from fairkiq.admin import formats
 from fairkiq.admin.job_info import PLACES, UNREADABLE, JobInfo, Place
 from fairkiq.admin.selection import Filters, Selection
 from fairkiq.app import App
@@ -192,7 +193,7 @@ def export(app: App, out: Output, selection: Selection, output: str) -> None:
             for line in app.admin.export_jobs([job]):
                 file.write(f"{json.dumps(json.loads(line))}\n".encode() if to_terminal else line)
                 count += 1
-    click.echo(f"Exported {count:,} jobs.", err=True)
+    click.echo(f"Exported {formats.jobs(count)}.", err=True)
     if unreadable:
         raise click.ClickException(
             f"{unreadable:,} payloads are no jobs, and were left out. See them with -e BadPayload."

@@ -23,6 +23,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 from msgspec import Struct
 
+import fairkiq
 from fairkiq.contrib.django.conf import configured_app
 from fairkiq.features.results.store import ResultStore
 from fairkiq.job.catalog import QueueSpec
@@ -204,8 +205,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         except Interrupted:
             raise
         except BaseException as error:
-            kind, text = type(error), encodable("".join(traceback.format_exception(error)))
-            attempts.errors.append((f"{kind.__module__}.{kind.__qualname__}", text))
+            attempts.errors.append(_described(error))
             attempts.finished_at = timezone.now()
             # Any other error may be retried, so the task has not finished until it has died.
             signal = task_finished if isinstance(error, Discard) else None
@@ -244,7 +244,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             kwargs=request.kwargs,
             backend=self.alias,
             errors=[
-                TaskError(exception_class_path=path, traceback=text)
+                TaskError(exception_class_path=_importable(path), traceback=text)
                 for path, text in attempts.errors
             ],
             worker_ids=list(attempts.worker_ids),
@@ -270,13 +270,26 @@ def _history_of(task: Any, job: Job) -> tuple[TaskRequest, Attempts]:
 def _announce_death(job: Job, error: BaseException) -> None:
     if job.name in _tasks:
         request, attempts = _history_of(task := _tasks[job.name][0], job)
-        attempts.finished_at = attempts.finished_at or timezone.now()
+        if attempts.finished_at is None:  # the error came from outside its body, as a crash does
+            attempts.errors.append(_described(error))
+            attempts.finished_at = timezone.now()
         trace = error.__traceback__
         try:
             raise error  # Django's own receiver logs the exception that is being handled
         except BaseException:
             error.__traceback__ = trace
             task.get_backend().announce(task_finished, job, "failed", request, attempts)
+
+
+def _described(error: BaseException) -> tuple[str, str]:
+    kind, text = type(error), encodable("".join(traceback.format_exception(error)))
+    return f"{kind.__module__}.{kind.__qualname__}", text
+
+
+def _importable(path: str) -> str:
+    """One of our own errors may have been in another module when it was stored."""
+    name = path.rpartition(".")[2]
+    return f"fairkiq.{name}" if path.startswith("fairkiq.") and hasattr(fairkiq, name) else path
 
 
 def _attempts_in(record: Record) -> Attempts:

@@ -25,7 +25,7 @@ Read = Callable[[Any], Any]
 """From plain JSON to the value."""
 
 _WRAPPERS = (typing.Annotated, typing.Final, typing.Required, typing.NotRequired, typing.ReadOnly)
-_PLAIN = (str, int, float, bool, NoneType, list, dict)
+_PLAIN: tuple[Any, ...] = (str, int, float, bool, NoneType, list, dict)
 
 
 class _StandIn(type):
@@ -70,6 +70,8 @@ class AnnotationDecoder:
         origin, args = get_origin(hint), get_args(hint)
         if hint is None:
             return NoneType
+        if origin is typing.Unpack or (origin and getattr(hint, "__unpacked__", False)):
+            return Any
         if isinstance(hint, str):
             return self._readable(ForwardRef(hint))
         if isinstance(hint, ForwardRef):
@@ -119,7 +121,8 @@ class AnnotationDecoder:
         if not isinstance(type_info(cls), CustomType):
             return cls[parts] if parts != args else hint  # type: ignore[index]
         if cls is Iterable:
-            return GenericAlias(list, parts or Any)
+            items = self._read(GenericAlias(list, parts or Any))
+            return _stand_in(lambda data: items(data) if isinstance(data, list) else data)
         if cls is Counter and parts:
             parts += (int,)
         for base in (str, int, float, list, deque, tuple, set, frozenset, dict):
@@ -149,7 +152,7 @@ class AnnotationDecoder:
             return union
         self.is_ambiguous = True
         # Text stays text, although it may look like a UUID.
-        members = sorted(get_args(union), key=lambda member: member not in _PLAIN)
+        members = sorted(get_args(union), key=lambda one: (get_origin(one) or one) not in _PLAIN)
         return _stand_in(partial(self._best_fit, list(map(self._read, members))))
 
     def _best_fit(self, reads: list[Read], data: Any) -> Any:

@@ -60,14 +60,13 @@ class Codec:
         """The types that need no work in either direction."""
 
     def dump(self, value: Any, max_size: int = sys.maxsize) -> msgspec.Raw:
-        first, second = self._types.encoders
-        try:
-            return self._dump(value, max_size, first)
-        except _Changed as rejection:
+        first = None
+        for encode in self._types.encoders:
             try:
-                return self._dump(value, max_size, second)
-            except _Changed:
-                self._refuse(f"is {show(value)}, {rejection}")
+                return self._dump(value, max_size, encode)
+            except _Changed as change:
+                first = first or change
+        raise ArgumentError(f"{self._label} is {show(value)}, {first}")
 
     def _dump(self, value: Any, max_size: int, encode: Callable[[Any], bytes]) -> msgspec.Raw:
         types = self._types
@@ -90,13 +89,15 @@ class Codec:
             self._refuse(f"nests more than {MAX_NESTING} levels deep. Flatten it.")
         try:
             arrived = self._decode(data)
+            # A record's own `==` may overlook a field.
+            has_records = is_custom or (classes and any(map(field_names, classes)))
+            if (not has_records and value == arrived) or _same(value, arrived, types):
+                return msgspec.Raw(data)
         except Exception as error:
             raise _Changed(f"which does not fit its annotation: {_brief(error)}.") from None
-        # A record's own `==` may overlook a field.
-        has_records = is_custom or (classes and any(map(field_names, classes)))
-        if (has_records or value != arrived) and not _same(value, arrived, types):
-            raise _Changed(f"but would arrive as {show(arrived)}. {self._way_out(value)}")
-        return msgspec.Raw(data)
+        is_hidden = show(arrived) == show(value)
+        how = "changed in a part that is not shown" if is_hidden else f"as {show(arrived)}"
+        raise _Changed(f"but would arrive {how}. {self._way_out(value)}")
 
     def to_json_value(self, value: Any, max_size: int) -> Any:
         return value if type(value) in self.plain else _decode_untyped(self.dump(value, max_size))
@@ -198,8 +199,9 @@ def _same(sent: Any, arrived: Any, types: Types) -> bool:
     if (kind := type(sent)) in _PLAIN:
         return bool(sent == arrived)
     if conversion := types.registered(kind):
-        written = (encode(conversion.write(one)) for one in (sent, arrived))
-        return kind is type(arrived) and (next(written) == next(written) or sent == arrived)
+        return kind is type(arrived) and (
+            _same(conversion.write(sent), conversion.write(arrived), types) or sent == arrived
+        )
     if isinstance(sent, Mapping) and isinstance(arrived, Mapping):
         return sent.keys() == arrived.keys() and all(
             _same(item, arrived[key], types) for key, item in sent.items()

@@ -16,6 +16,12 @@ UNSET = "__unset__"
 ROOT = "__root__"
 """Holds JSON that is no object, where there is something to list beside it."""
 
+STYLES = (
+    {"by_alias": True},
+    {"by_alias": False},  # for a model that cannot read the aliases which it writes
+    {"by_alias": True, "exclude_unset": True},  # or its own defaults, as with `age: int = None`
+)
+
 
 def is_model(cls: type) -> bool:
     return hasattr(cls, "__pydantic_fields_set__")
@@ -25,9 +31,9 @@ def is_pydantics(cls: type) -> bool:
     return hasattr(cls, "__get_pydantic_core_schema__")
 
 
-def write(value: Any, by_alias: bool, fallback: Callable[[Any], Any]) -> Any:
+def write(value: Any, style: dict[str, bool], fallback: Callable[[Any], Any]) -> Any:
     written = _adapter(value.__class__).dump_python(
-        value, mode="json", by_alias=by_alias, round_trip=True, fallback=fallback
+        value, mode="json", round_trip=True, fallback=fallback, **style
     )
     unset = {path: names for path, model in _models_in(value) if (names := unset_fields(model))}
     if not unset:
@@ -51,10 +57,17 @@ def unset_fields(model: Any) -> list[str]:
 
 
 def private_state(model: Any) -> dict[str, Any]:
-    """Without what each instance makes for itself, such as a cache or a lock."""
+    """Without the tools that each instance makes for itself, such as a lock."""
     declared = model.__private_attributes__
-    state = model.__pydantic_private__ or {}
-    return {name: value for name, value in state.items() if not declared[name].default_factory}
+    return {
+        name: value
+        for name, value in (model.__pydantic_private__ or {}).items()
+        if not declared[name].default_factory or _is_data(value)
+    }
+
+
+def _is_data(value: Any) -> bool:
+    return any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
 
 
 @cache

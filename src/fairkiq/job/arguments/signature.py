@@ -36,7 +36,7 @@ class Signature:
             return [parameter.name for parameter in parameters if parameter.kind in kinds]
 
         self.positional = named(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-        self._keywords = named(Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        self.keywords = named(Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         self._more_args = "".join(named(Parameter.VAR_POSITIONAL))
         self._more_kwargs = "".join(named(Parameter.VAR_KEYWORD))
         self.labels = self.positional + [f"*{name}" for name in named(Parameter.VAR_POSITIONAL)]
@@ -123,7 +123,7 @@ class Signature:
         if type(last) is not dict or last.keys() != {WITH_PRIORITY} or self._more_args:
             return False
         if len(args) == 1 and not kwargs and self._only_keywords:
-            return WITH_PRIORITY not in self._keywords
+            return WITH_PRIORITY not in self.keywords
         return len(args) > len(self.positional) or self.positional[len(args) - 1] in kwargs
 
     def arrange(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -136,7 +136,7 @@ class Signature:
             requested = args.pop()[WITH_PRIORITY]
         if self._only_keywords and not kwargs and len(args) == 1 and type(args[0]) is dict:
             kwargs.update(args.pop())
-        if WITH_PRIORITY in kwargs and not (self._more_kwargs or WITH_PRIORITY in self._keywords):
+        if WITH_PRIORITY in kwargs and not (self._more_kwargs or WITH_PRIORITY in self.keywords):
             requested = kwargs.pop(WITH_PRIORITY)
         return requested
 
@@ -147,7 +147,7 @@ class Signature:
             raise ArgumentError(f"{self._job}({self._outline()}): {error}.") from None
         names = self.positional[:positional]
         names += [self._more_args] * (positional - len(names))
-        stated = {*self._keywords, *self._unpacked_keywords()}
+        stated = {*self.keywords, *self._unpacked_keywords()}
         names += [name if name in stated else self._more_kwargs for name in keywords]
         return tuple(map(self._codec, names))
 
@@ -161,6 +161,10 @@ class Signature:
         """One for each parameter, so that a name that only type checkers know costs just that."""
         label = "The result" if name == "return" else f"Argument {name!r}"
         annotation = (self._annotations() | self._unpacked_keywords()).get(name, Any)
+        parameter = self._signature.parameters.get(name)
+        if parameter and parameter.default is None and annotation is not Any:
+            with suppress(TypeError, SyntaxError):  # the codec says what is wrong with it
+                annotation = typing.Optional[annotation]  # noqa: UP045 (it may be text)
         return Codec(f"{label} of {self._job}", annotation, self.types, self._namespace())
 
     def _annotations(self) -> dict[str, Any]:

@@ -35,10 +35,10 @@ class Types:
         self._registered: dict[type, Conversion] = {}
         self.dependents: WeakSet[HasCodecs] = WeakSet()
         self.encoders = [
-            msgspec.json.Encoder(enc_hook=partial(self.write, by_alias=by_alias)).encode
-            for by_alias in (True, False)
+            msgspec.json.Encoder(enc_hook=partial(self.write, style=style)).encode
+            for style in models.STYLES
         ]
-        """The second is for a model that cannot read the aliases which it writes."""
+        """To try in turn, until a value comes back from its JSON."""
 
     def register(self, cls: type, encode: Callable[..., Any], decode: Callable[..., Any]) -> None:
         if not isinstance(cls, type) or cls in _JSON:
@@ -65,12 +65,12 @@ class Types:
             return partial(models.read, cls)
         return partial(_from_text, cls) if _is_written_as_text(cls) else None
 
-    def write(self, value: Any, by_alias: bool = True) -> Any:
+    def write(self, value: Any, style: dict[str, bool] = models.STYLES[0]) -> Any:
         """For a value that msgspec has no way to write."""
         if conversion := self.registered(cls := type(value)):
             return conversion.write(value)
         if models.is_pydantics(cls):
-            return models.write(value, by_alias, self.write)
+            return models.write(value, style, self.write)
         if _is_written_as_text(cls):
             return str(value)
         for base, plain in _BASES.items():

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, repeat
+from itertools import islice, product, repeat
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -24,16 +24,29 @@ _AMOUNT = re.compile(
 )
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _URL_ONLY = {"key", "sig", "code"}  # too common to be secrets anywhere else
+_IN_PROSE = re.compile(r"(token|session|signature|credential|authorization|auth|pass|pin)s?")
+"""After these, a colon starts no secret: "Invalid token: expired"."""
 
 # Each takes time in proportion to the text, whatever that holds.
 _IN_TEXT = [
     re.compile(r"://[^\s/?#:]{0,200}+:(?P<value>[^\s/?#]{1,500})@"),
+    re.compile(r"://[^\s/?#:@[]{0,200}+:(?!\d{1,5}[/?#])(?P<value>[^\s@]{1,500}+)@"),
+    re.compile(r"\bCookie: *(?P<value>[^\n\"']++)", re.IGNORECASE),
     re.compile(r"(?:https?|wss?)://(?P<value>[^\s/?#:@]{1,500}+)@(?![^\s/?#]{0,500}@)"),
     re.compile(r"\b[Bb]earer +(?P<value>[\w.~+/=-]++)"),
     re.compile(r"\bAuthorization\W{1,5}(?:Basic|Token) +(?P<value>[\w.~+/=-]++)", re.IGNORECASE),
 ]
-_NAME = re.compile(r"""(?<![\w.-])(?P<name>[\w.-]{1,100}+)(?:=|["'] ?: ?(?=["']))""")
-_VALUE = re.compile(r""""(?:[^"\\]|\\.)*+|'(?:[^'\\]|\\.)*+|[^\s&#;,"')]++""")
+_NAME = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{1,100}+)
+    (?: \]?=                                         # name=, user[name]=
+      | (?:\\?["']\]?)?\ ?[:=]\ ?(?=b?\\?["'])       # "name": "...", name = '...'
+      | (?P<colon>:\ ) )                             # as in a header""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"""b?(?P<quote>\\?["'])(?P<value>(?:(?!(?P=quote))\\?.)*+)""", re.DOTALL)
+_BARE = re.compile(r"""(?P<value>[^\s&#;,"')]++)""")
+_BARE_IN_URL = re.compile(r"""(?P<value>[^\s&#"')]++)""")
+_ELLIPSIS = re.compile(r"(\.\.\.|…)")
 
 
 def _is_secret(name: str, is_number: bool = False) -> bool:
@@ -54,7 +67,7 @@ class Masker:
     def value(self, value: Any, name: str = "", depth: int = 0) -> Any:
         if value is None or isinstance(value, bool):
             return value
-        if depth > 100 or (name and _is_secret(name, isinstance(value, int | float))):
+        if depth > 100 or (name and _is_secret(name, _is_numeric(value))):
             self._remember(value)
             return MASK
         if isinstance(value, dict):
@@ -64,8 +77,7 @@ class Masker:
             }
         if not isinstance(value, list):
             return self._in_text(value) if isinstance(value, str) else value
-        is_pair = len(value) == 2 and isinstance(value[0], str)  # as in a list of headers
-        names = ["", value[0][:100] if "/" not in value[0] else ""] if is_pair else repeat("")
+        names = ["", *(_as_name(item, is_pair=len(value) == 2) for item in value)]
         return [self.value(item, key, depth + 1) for item, key in zip(value, names, strict=False)]
 
     def text(self, text: str) -> str:
@@ -78,7 +90,18 @@ class Masker:
                 text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
             else:
                 text = text.replace(form, MASK)
-        return self._in_text(text)
+        return self._in_text(self._around_ellipses(text))
+
+    def _around_ellipses(self, text: str) -> str:
+        """An error often shortens a long value, and shows only its start and its end."""
+        parts = _ELLIPSIS.split(text, maxsplit=20)
+        for at, secret in product(range(1, len(parts), 2), self._secrets):
+            before, after = parts[at - 1], parts[at + 1]
+            if (start := before.rfind(secret[:4])) >= 0 and secret.startswith(before[start:]):
+                parts[at - 1] = before[:start] + MASK
+            if (end := after.find(secret[-4:]) + 4) >= 4 and secret.endswith(after[:end]):
+                parts[at + 1] = MASK + after[end:]
+        return "".join(parts)
 
     def _in_text(self, text: str) -> str:
         """A URL's password, a bearer token, and a secret that follows its name."""
@@ -89,10 +112,13 @@ class Masker:
             is_in_url_only = in_url and name.lower() in _URL_ONLY
             if found.start() < end or not (is_in_url_only or _is_secret(name)):
                 continue
-            value = _VALUE.match(text, found.end())
+            if found["colon"] and _IN_PROSE.fullmatch(name.lower()):
+                continue
+            bare = _BARE_IN_URL if in_url else _BARE
+            value = _QUOTED.match(text, found.end()) or bare.match(text, found.end())
             if value and (is_in_url_only or _is_secret(name, value[0].isdecimal())):
                 end = value.end()
-                spans.append((value.start() + (value[0][0] in "\"'"), end))
+                spans.append(value.span("value"))
         parts, end = [], 0
         for start, stop in sorted(spans):
             self._remember(text[start:stop], look_inside=False)
@@ -106,10 +132,20 @@ class Masker:
         while pending and len(self._secrets) <= MAX_SECRETS:
             if isinstance(item := pending.pop(), dict | list):
                 pending += item.values() if isinstance(item, dict) else item
-            elif item not in (None, "", MASK) and not isinstance(item, bool):
+            elif item not in (None, "", MASK) and not (_is_numeric(item) and abs(item) < 100):
                 self._secrets.add(str(item))
                 if look_inside:  # for the token in "Bearer <token>"
                     self._in_text(str(item))
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(isinstance(one, int | float) for one in (value if type(value) is list else [value]))
+
+
+def _as_name(item: Any, is_pair: bool) -> str:
+    """An item of a list may name the next: a header's pair, or a command's flag."""
+    names_next = isinstance(item, str) and (is_pair or (item.startswith("-") and "=" not in item))
+    return item[:100] if names_next and "/" not in item else ""
 
 
 def _spellings(secret: str) -> set[str]:
