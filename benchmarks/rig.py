@@ -15,12 +15,12 @@ import redis
 from fairkiq.store.redis.embedded import server_program
 
 CONTENDERS = Path(__file__).parent / "contenders"
-PATIENCE = 300
+TIMEOUT = 300
 START_UP = 2.0
 
 
 def wait_for(condition, what, every=0.05):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
@@ -43,7 +43,7 @@ class Rig:
     def __init__(self, port, folder):
         self.port = port
         self.url = f"redis://127.0.0.1:{port}/0"
-        self.redis = redis.Redis.from_url(self.url, socket_timeout=PATIENCE)
+        self.redis = redis.Redis.from_url(self.url, socket_timeout=TIMEOUT)
         self.folder = Path(folder)
         self.result = self.folder / "result"
 

@@ -122,14 +122,14 @@ class JobBuilder:
         return checked
 
     def build(self, call: Call, jid: str, batch: str | None = None) -> NewJob:
-        spec, overrides, tenant = call.spec, call.overrides, tenant_of(call)
+        spec, overrides = call.spec, call.overrides
         return NewJob(
             self._catalog.app,
             jid,
             spec.name,
             overrides.queue or spec.queue,
             call.priority,
-            tenant,
+            tenant_of(call),
             [],
             {},
             msgspec.json.decode(encode(call.custom)) if call.custom else {},

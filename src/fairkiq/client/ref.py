@@ -9,7 +9,8 @@ from fairkiq.job.errors import ConfigError
 from fairkiq.job.options import Duration
 from fairkiq.job.status import JobStatus
 
-JID_BYTES = 12
+JID_DIGITS = 24
+BLOCK = 14  # as many jids as one round of the hash gives
 
 
 class RefTracker(Protocol):
@@ -99,16 +100,23 @@ class JobRef[R = Any]:
 class Refs(Sequence[JobRef]):
     """Each jid follows from a secret seed and its position, so only exceptions are kept."""
 
-    __slots__ = ("_seed", "_tracker", "exceptions", "size")
+    __slots__ = ("_block", "_seed", "_tracker", "exceptions", "size")
 
     def __init__(self, tracker: RefTracker) -> None:
         self._tracker = tracker
         self._seed = os.urandom(16)
+        self._block = (-1, "")
         self.exceptions: dict[int, JobRef] = {}
         self.size = 0
 
     def jid(self, position: int) -> str:
-        return shake_128(self._seed + position.to_bytes(8)).hexdigest(JID_BYTES)
+        number, digits = self._block
+        if number != position // BLOCK:
+            number = position // BLOCK
+            digits = shake_128(self._seed + number.to_bytes(8)).hexdigest(BLOCK * JID_DIGITS // 2)
+            self._block = number, digits
+        start = position % BLOCK * JID_DIGITS
+        return digits[start : start + JID_DIGITS]
 
     def ref(self, jid: str) -> JobRef:
         return JobRef(jid, True, None, self._tracker)
@@ -125,9 +133,8 @@ class Refs(Sequence[JobRef]):
     @overload
     def __getitem__(self, index: slice) -> list[JobRef]: ...
     def __getitem__(self, index: int | slice) -> JobRef | list[JobRef]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(self.size)[index]]
-        position = range(self.size)[index]
+        if not isinstance(position := range(self.size)[index], int):
+            return [self[one] for one in position]
         return self.exceptions.get(position) or self.ref(self.jid(position))
 
     def __eq__(self, other: object) -> bool:

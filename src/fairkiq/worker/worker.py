@@ -216,6 +216,8 @@ class Worker:
             if waiting and not slots.held:
                 for _ in range(waiting):
                     self._idlers.pop(0).set()
+            if self._woken.is_set() and slots.length < consumer.round_trip:
+                await asyncio.sleep(0)  # jobs this short end at once, and share the next round trip
             await self._woken.wait()
 
     def _observe(self, runs: list[Run]) -> None:

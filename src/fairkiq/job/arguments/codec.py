@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from types import NoneType
 from typing import Any, NoReturn, Union, get_args, get_origin
+from uuid import UUID
 
 import msgspec
 
@@ -19,6 +20,8 @@ from fairkiq.job.util.text import message_of, show
 MAX_NESTING = 97
 
 _PLAIN = frozenset({str, int, bool, NoneType})
+_ANY_JSON = [(float, float), (dict, dict), (dict[str, Any], dict), (list, list), (list[Any], list)]
+_SMALL = frozenset({UUID, datetime, date, time, timedelta})
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -58,6 +61,10 @@ class Codec:
         members = get_args(annotation) if get_origin(annotation) is Union else (annotation,)
         self.plain = {kind for kind in _PLAIN if not self._typed or kind in members}
         """The types that need no work in either direction."""
+        self.ready = self.plain | {
+            kind for hint, kind in _ANY_JSON if not self._typed or hint in members
+        }
+        """Those that need none on arrival."""
 
     def dump(self, value: Any, max_size: int = sys.maxsize) -> msgspec.Raw:
         first = None
@@ -143,7 +150,7 @@ def _brief(error: Exception) -> str:
 
 def measure(label: str, value: Any, limit: int, types: Types) -> set[type]:
     """Refuse a value that is sure to be too large, before it is written: one that repeats a part
-    can take gigabytes. Returns the classes in it that are not JSON's own."""
+    can take gigabytes. Returns the classes in it that may need a closer look."""
     classes, room, level = set(), limit, [value]
     for _ in range(3 * MAX_NESTING):
         deeper: list[Any] = []
@@ -158,11 +165,12 @@ def measure(label: str, value: Any, limit: int, types: Types) -> set[type]:
                     deeper += item.values()
                 elif kind is list:
                     deeper += item
-                else:
+                elif conversion := types.registered(kind):
                     classes.add(kind)
-                    if conversion := types.registered(kind):
-                        deeper.append(conversion.write(item))
-                    elif parts := parts_of(item):
+                    deeper.append(conversion.write(item))
+                elif kind not in _SMALL:
+                    classes.add(kind)
+                    if parts := parts_of(item):
                         deeper += parts
                     elif isinstance(item, str | bytes | bytearray | memoryview):
                         room -= len(item)

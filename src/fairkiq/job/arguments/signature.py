@@ -89,12 +89,12 @@ class Signature:
         """Give decoded arguments their annotated types, in place."""
         codecs, index = self._codecs_for(len(args), *kwargs), 0
         for value in args:
-            if type(value) not in codecs[index].plain:
+            if type(value) not in codecs[index].ready:
                 args[index] = codecs[index].load(value)
             index += 1
         if kwargs:
             for codec, (name, value) in zip(codecs[index:], kwargs.items(), strict=True):
-                if type(value) not in codec.plain:
+                if type(value) not in codec.ready:
                     kwargs[name] = codec.load(value)
 
     def parse(
