@@ -396,7 +396,7 @@ def test_a_large_survey_is_paged_and_shared(app, store):
     store.redis.lpush("queue:a", "[]", '{"enqueued_at":"never"}', "\xff")
     store.redis.sadd("queues", "a")
     loads_of = app.store.get().queue_loads
-    assert loads_of(["a"]) == {"a": QueueLoad(453, plain=3, priorities={0: 453})}
+    assert loads_of(["a"]) == {"a": QueueLoad(453, unstaged=3, priorities={0: 453})}
     store.redis.set("fairkiq:survey", '{"queues":{"a":{"backlog":7}},"tenants":{}}', ex=60)
     assert loads_of(["a"])["a"].backlog == 7
     store.take_waiting()

@@ -62,7 +62,7 @@ class Overview:
         ours = {queue for info in infos if "fairkiq" in info.labels for queue in info.queues}
         running = Counter(work.lane.queue for process in self._processes for work in process.work)
         ruled = filter(None, self._scopes.get(None, ()))
-        known = (self._catalog.queues, self._admin_store.plain_queues(), ruled, anyones)
+        known = (self._catalog.queues, self._admin_store.sidekiq_lists(), ruled, anyones)
         every = {name: loads.get(name) or QueueLoad() for name in {*loads, *running}.union(*known)}
         where = span(cursor, count)
         names = sorted(every, key=lambda name: (-every[name].backlog - every[name].paused, name))[
@@ -74,7 +74,7 @@ class Overview:
             waiting = load.backlog + load.paused
             # Ruby cannot see lanes, so only our own workers count for them.
             unserved = bool(waiting and not anyones[name]) or (
-                waiting > load.plain and name not in ours
+                waiting > load.unstaged and name not in ours
             )
             return QueueInfo(
                 name,
@@ -95,7 +95,7 @@ class Overview:
 
     def has_queue(self, name: str) -> bool:
         served = [process.info.queues for process in self._processes if process.info]
-        return name in self._admin_store.plain_queues().union(
+        return name in self._admin_store.sidekiq_lists().union(
             self._queue_stats.queues, self._catalog.queues, *served
         )
 

@@ -81,7 +81,7 @@ class Selection:
         marks: Counter[int] | None = None,
     ) -> None:
         self._admin_store = admin_store
-        self._search_keys = admin_store.job_search
+        self._job_search = admin_store.job_search
         self._reader = reader
         self.place = place
         self.filters = filters
@@ -204,7 +204,7 @@ class Selection:
                     elif info.job != UNREADABLE and (encoded := remake(stored, info)):
                         jobs.append(stored)
                         replacements.append(encoded)
-            taken = self._search_keys.take(jobs, replacements if remake else None)
+            taken = self._job_search.take(jobs, replacements if remake else None)
             if position:  # those that were counted in its offset are gone
                 gone = sum(
                     (job.position.name, job.position.score) == (position.name, position.score)
@@ -218,7 +218,7 @@ class Selection:
     ) -> tuple[list[tuple[StoredJob, JobInfo]], Cursor | None]:
         filters = self.filters
         words = filters.words(tenant_is_in_payload=position.kind in ("set", "sidekiq_list"))
-        stretch = self._search_keys.scan(position, filters.tenant, filters.queue, words, most)
+        stretch = self._job_search.scan(position, filters.tenant, filters.queue, words, most)
         found = []
         for stored in stretch.found:
             at = float(stored.position.score) if stored.position.kind == "set" else None
@@ -252,7 +252,7 @@ class Selection:
         return list(filter(self.filters.accept, infos))
 
     def _position(self, cursor: str | None) -> Cursor:
-        start = self._search_keys.start(self.place)
+        start = self._job_search.start(self.place)
         if not cursor:
             return start
         with suppress(ValueError):
@@ -260,7 +260,7 @@ class Selection:
                 base64.urlsafe_b64decode(cursor + "=="), type=type(start)
             )
             is_sound = 0 <= position.offset < 2**40 and _is_score(position.score or "0")
-            if is_sound and self._search_keys.is_in(self.place, position):
+            if is_sound and self._job_search.is_in(self.place, position):
                 return position
         return checks.refuse("cursor", cursor, "one that this listing has given")
 

@@ -1,3 +1,5 @@
+"""What `app.admin` reads and writes in Redis, apart from what belongs to a feature."""
+
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -85,7 +87,7 @@ class AdminStore:
         found = self._run(RedisCommand("HMGET", self._keys.rules, *names)) if names else []
         return list(map(load_rule, found))
 
-    def plain_queues(self) -> set[str]:
+    def sidekiq_lists(self) -> set[str]:
         return set(_texts(self._run(RedisCommand("SMEMBERS", self._keys.queues))))
 
     def apps(self) -> list[str]:

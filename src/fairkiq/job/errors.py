@@ -1,4 +1,4 @@
-"""The errors that fairkiq raises, and the two that a job raises to steer."""
+"""The errors that fairkiq raises."""
 
 from collections.abc import Sequence
 

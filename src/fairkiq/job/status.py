@@ -1,4 +1,4 @@
-"""What can be read of a tracked job, and of a batch."""
+"""What can be read of a tracked job."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""All that is there for Ruby: ActiveJob, Sidekiq's queues and sets, and its process list."""
+"""All that is there for Ruby: ActiveJob, Sidekiq's lists and sets, and its process list."""

@@ -168,7 +168,7 @@ class QueueLoad(Struct):
     """Seconds that the oldest of them has waited."""
     paused: int = 0
     held: int = 0
-    plain: int = 0
+    unstaged: int = 0
     """Those on its Sidekiq list, and not yet in lanes."""
     priorities: dict[int, int] = {}
     """The backlog and the paused jobs together, by priority."""

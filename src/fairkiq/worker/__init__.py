@@ -1,1 +1,1 @@
-"""The working side. docs/architecture.md tells who starts whom."""
+"""The working side. docs/architecture.md follows a job through it."""

@@ -52,7 +52,7 @@ class Slots:
         self._suspect: Run | None = None  # a job that must run alone
         self._suspect_waits = False
         self._wary = False  # more suspects probably follow, so claim one job at a time
-        self.held = 0
+        self.in_use = 0
         """Claims whose outcome has not been taken."""
         self.length = 0.0
         """Of the latest run."""
@@ -63,7 +63,7 @@ class Slots:
     def wanted(self) -> int:
         if self._closed or self._suspect:
             return 0
-        return 1 if self._wary else max(0, self._count + self.lent - self.held)
+        return 1 if self._wary else max(0, self._count + self.lent - self.in_use)
 
     @property
     def has_outcomes(self) -> bool:
@@ -77,18 +77,18 @@ class Slots:
 
     def take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
-        self.held -= len(outcomes)
+        self.in_use -= len(outcomes)
         if self._cancellable or self._signals.cancelled:
             for outcome in outcomes:
                 self._cancellable.pop(outcome.claim.token, None)
             self._signals.cancelled &= self._cancellable.keys()
-        if self._suspect and (not self.held or hasattr(self._suspect, "is_cleared")):
+        if self._suspect and (not self.in_use or hasattr(self._suspect, "is_cleared")):
             self._suspect = None
         return outcomes
 
     def start(self, claims: list[Claim]) -> None:
         """Call it after every round trip, once the store knows the outcomes taken so far."""
-        self.held += len(claims)
+        self.in_use += len(claims)
         if self._check:
             self._check.admit(self._runs(claims))
         else:
@@ -127,7 +127,7 @@ class Slots:
                 )
                 self._suspect, self._suspect_waits = run, True
 
-        if self._suspect and self._suspect_waits and self.held == 1:
+        if self._suspect and self._suspect_waits and self.in_use == 1:
             self._suspect_waits = False
             yield self._suspect
         if self._wary and not self._suspect:

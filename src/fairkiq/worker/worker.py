@@ -211,9 +211,9 @@ class Worker:
             self._reporting = False
             if self._claims >= self._max_jobs:
                 self._retire(f"it has taken {self._claims:,} jobs")
-            if self._retiring and not slots.held:
+            if self._retiring and not slots.in_use:
                 self.stop()
-            if waiting and not slots.held:
+            if waiting and not slots.in_use:
                 for _ in range(waiting):
                     self._idlers.pop(0).set()
             if self._woken.is_set() and slots.length < consumer.round_trip:
@@ -251,10 +251,10 @@ class Worker:
         async with asyncio.TaskGroup() as group:
             hooks = group.create_task(self._call_hooks("quiet"))
             await self._stopping.wait()
-            if slots.held:
-                log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.held)
+            if slots.in_use:
+                log.info("Waiting up to %g s for %d running jobs.", self._timeout, slots.in_use)
             await self._settled(
-                lambda: slots.held <= self._timeouts.stuck(), self._deadline - time.monotonic()
+                lambda: slots.in_use <= self._timeouts.stuck(), self._deadline - time.monotonic()
             )
             await asyncio.wait([hooks], timeout=max(GRACE, self._deadline - time.monotonic()))
             hooks.cancel()

@@ -1,3 +1,5 @@
+"""`app.admin.cron`: schedules that are added, listed and removed at run time."""
+
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any

@@ -73,8 +73,8 @@ class TenantAdmin:
         return self._store.feature(LimitStore).purge(self.id, self._checked(queue), matches)
 
     def status(self, *, queue: str | None = None) -> TenantStatus:
-        controls, queue = self._store.feature(LimitStore), self._checked(queue)
-        return TenantStatus(*controls.backlog(self.id, queue), **controls.settings(self.id, queue))
+        limits, queue = self._store.feature(LimitStore), self._checked(queue)
+        return TenantStatus(*limits.backlog(self.id, queue), **limits.settings(self.id, queue))
 
     def _change(self, queue: str | None, **changes: Any) -> None:
         self._store.feature(LimitStore).change(self.id, self._checked(queue), changes)

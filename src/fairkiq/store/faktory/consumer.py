@@ -49,7 +49,7 @@ class FaktoryConsumer:
         self._outage = Outage()
         self._idle: list[AsyncFaktoryConnection] = []
         self._requests: set[asyncio.Task[None]] = set()
-        self._held: dict[int, tuple[Claim, FaktoryJob, float]] = {}
+        self._claims: dict[int, tuple[Claim, FaktoryJob, float]] = {}
         self._arrived: list[Claim] = []
         self._unsent: list[Ack] = []
         self._token = 0
@@ -80,15 +80,15 @@ class FaktoryConsumer:
     async def abandon(self, timeout: float) -> None:
         """Nobody else knows what this worker holds, so it must hand its jobs back itself."""
         self._concluded, self._room = True, 0
-        if unfinished := len(self._held) - len(self._arrived):
+        if unfinished := len(self._claims) - len(self._arrived):
             log.warning("Putting back %d unfinished jobs.", unfinished)
-            for claim, job, _ in self._held.values():
+            for claim, job, _ in self._claims.values():
                 if claim not in self._arrived:
                     mark_cut_off(job)
         clock = asyncio.get_running_loop().time
         deadline = clock() + max(timeout, LAST_FETCH)
         while True:
-            self._ack([Outcome(claim, "return") for claim, _, _ in self._held.values()])
+            self._ack([Outcome(claim, "return") for claim, _, _ in self._claims.values()])
             self._dispatch()
             if not self._requests or (left := deadline - clock()) <= 0:
                 return
@@ -113,9 +113,9 @@ class FaktoryConsumer:
     def _ack(self, outcomes: Sequence[Outcome]) -> None:
         now = monotonic()
         for outcome in outcomes:
-            if (held := self._held.pop(outcome.claim.token, None)) is None:
+            if (claimed := self._claims.pop(outcome.claim.token, None)) is None:
                 continue  # it has been handed back
-            _, job, started = held
+            _, job, started = claimed
             self._queue_order.ended(job.queue, started, now)
             if (late := now - started - job.reservation) > 0:
                 log.warning(
@@ -187,7 +187,7 @@ class FaktoryConsumer:
             log.warning("Faktory did not take the outcome of job %s: %s.", ack.jid, reply)
 
     def _receive(self, reply: Reply) -> str | None:
-        """Returns the queue of the job that is now held, if one is."""
+        """Returns the queue of the job that is now claimed, if one is."""
         if reply is None:
             self._width = 1
             return None
@@ -208,7 +208,7 @@ class FaktoryConsumer:
         payload = to_payload(job, extras, self._tenant_key)
         self._token += 1
         claim = Claim(self._token, payload, Lane(job.queue, 0, self._events.tenant_of(payload)))
-        self._held[claim.token] = claim, job, monotonic()
+        self._claims[claim.token] = claim, job, monotonic()
         self._arrived.append(claim)
         return job.queue
 

@@ -1,3 +1,5 @@
+"""Faktory as a store."""
+
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn

@@ -58,7 +58,7 @@ class RedisConsumer:
     def _join(self) -> RedisCommand:
         """Start afresh, under a name that has never held a lease."""
         self._identity = new_identity()
-        self._held: dict[int, LaneClaims] = {}
+        self._claims: dict[int, LaneClaims] = {}
         self._shares = Shares(self._config.queues)
         self._number = self._processed = self._failed = 0
         self._events.joining(self._identity)
@@ -93,7 +93,7 @@ class RedisConsumer:
         if reply == REWOUND:
             log.warning("Redis has lost its latest writes, as in a failover. Jobs may run again.")
             command = self._scripts.ack_and_claim.request(
-                *payloads, **request, held=list(self._held)
+                *payloads, **request, still_claimed=list(self._claims)
             )
             reply = await persist(self._connection.run, command)
         if reply is None:
@@ -125,7 +125,7 @@ class RedisConsumer:
         for outcome in outcomes:
             claim = outcome.claim
             if outcome.move == "done" and not claim.payload.startswith(HEADER_START):
-                if (group := self._held.pop(claim.token, None)) is None:
+                if (group := self._claims.pop(claim.token, None)) is None:
                     continue  # claimed under a lease that is gone
                 done.append(claim.token)
             else:
@@ -133,7 +133,7 @@ class RedisConsumer:
                 payloads.append(
                     b"" if outcome.move in NO_PAYLOAD else outcome.payload or claim.payload
                 )
-                if outcome.move in NOTES or (group := self._held.pop(claim.token, None)) is None:
+                if outcome.move in NOTES or (group := self._claims.pop(claim.token, None)) is None:
                     continue
                 self._processed += outcome.failed or outcome.move == "done"
             ended[group] = ended.get(group, 0) + 1
@@ -180,7 +180,7 @@ class RedisConsumer:
             groups.append(group := LaneClaims(lane_id, lane, cost, now, count))
             at += 3 + count
             for payload in jobs[at - count : at]:
-                self._held[token] = group
+                self._claims[token] = group
                 claims.append(Claim(token, payload, lane))
                 token += 1
         self._next_token = token

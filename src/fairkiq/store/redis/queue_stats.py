@@ -62,7 +62,7 @@ def _count(result: QueueStats, row: str, part: str) -> None:
         tenant.held += size
         return
     if part == "sidekiq_lists":  # whose tenants nobody has looked at
-        queue.plain += size
+        queue.unstaged += size
     tenant.waiting += size
     queue.priorities[int(priority)] = queue.priorities.get(int(priority), 0) + size
     if waited < 0:

@@ -9,9 +9,9 @@
 --   charges            see lib/charges.lua
 --   want, token, queue_vtimes, strict   see lib/claim.lua
 --   notified           the queue whose notification woke this worker
---   held               every token that the worker still has, if it has been asked for them
+--   still_claimed      every token that the worker still has, if it has been asked for them
 -- Returns the tokens of cancelled jobs, as text, and then the reply of claim_jobs; nil if the
--- lease is gone; or 0 to ask for `held`, when a failover has undone earlier round trips.
+-- lease is gone; or 0 to ask for `still_claimed`, when a failover has undone earlier round trips.
 --include ack
 --include claim
 --include charges
@@ -34,11 +34,11 @@ if request.number <= tonumber(state[1]) then
   return {redis.call('HGET', worker, 'told') or '', again}
 end
 
-if request.number > state[1] + 1 and not request.held then return 0 end
+if request.number > state[1] + 1 and not request.still_claimed then return 0 end
 
 unclaim(request.worker, request.done)
 if request.moves then move_jobs(request) end
-if request.held then return_all_but(request.worker, request.held) end
+if request.still_claimed then return_all_but(request.worker, request.still_claimed) end
 redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
 if request.charges then charge(request.charges) end
 

@@ -1,3 +1,4 @@
+-- Counts a tenant's waiting jobs, for max_backlog.
 --include rules
 
 -- The jobs that wait in a tenant's scope: in lanes, and held.

@@ -1,3 +1,4 @@
+-- Changes pauses, weights and limits, and frees the lanes that were parked behind them.
 --include ack
 
 -- A new cap must count the jobs that were claimed before it existed.

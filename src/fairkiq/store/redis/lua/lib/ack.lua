@@ -80,12 +80,12 @@ local function move_jobs(request, ran)
 end
 
 -- Puts back the claims that a failover has revived, and that their worker has forgotten.
-local function return_all_but(worker, held)
-  local records, is_held, moves = redis.call('HGETALL', KEY.claims .. worker), {}, {}
-  for _, token in ipairs(held) do is_held[token] = true end
+local function return_all_but(worker, tokens)
+  local records, is_kept, moves = redis.call('HGETALL', KEY.claims .. worker), {}, {}
+  for _, token in ipairs(tokens) do is_kept[token] = true end
   for i = 1, #records, 2 do
     local token, _, _, _, payload_at = tonumber(records[i]), read_claim(records[i + 1])
-    if not is_held[token] then
+    if not is_kept[token] then
       moves[#moves + 1] = {token = token, to = 'return', payload = string.sub(records[i + 1], payload_at)}
     end
   end

@@ -1,3 +1,4 @@
+-- The dead set.
 --include header
 
 -- The batches of the oldest `count` dead jobs stop waiting for them to be revived.

@@ -1,3 +1,4 @@
+-- Sends stored jobs on to their lanes, their Sidekiq lists or the dead set.
 --include dead
 --include header
 

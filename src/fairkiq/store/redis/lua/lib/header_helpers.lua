@@ -1,3 +1,4 @@
+-- What the features share. header.lua declares these names.
 function is_job(text, jid, at)
   local header = header_of(text, at)
   return header and header.jid == jid and header
