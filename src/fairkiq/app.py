@@ -176,7 +176,7 @@ class App:
         when all members have succeeded, when all have run, and when one has ended badly."""
         given = {"on_success": on_success, "on_complete": on_complete, "on_death": on_death}
         callbacks = {
-            event: self.client.builder.check_timeless(event, call)
+            event: self.client.builder.check_no_fixed_time(event, call)
             for event, call in given.items()
             if call is not None
         }

@@ -1,10 +1,12 @@
 """Both chains, the context that they carry, and the hooks."""
 
 import asyncio
+import copy
 import threading
 from contextvars import ContextVar
 from uuid import UUID, uuid4
 
+import msgspec
 import pytest
 from support.server import free_port
 from support.waiting import drain, until
@@ -422,3 +424,16 @@ def test_a_wrong_hook_is_refused(app):
         app.on("start")
     with pytest.raises(ConfigError, match=r"takes \(job, error\)"):
         app.on("error")(lambda error: None)
+
+
+def test_client_middleware_gets_a_plain_job_whose_copies_are_its_own(app, store):
+    @app.client_middleware.add
+    def redact(job):
+        assert type(job) is fairkiq.Job
+        assert msgspec.structs.asdict(job)["kwargs"] == {"card": 1}
+        copy.copy(job).kwargs = {"card": "***"}
+        job.args[0] = True  # which is equal to what it was
+        yield
+
+    app.job(name="pay")(lambda flag, card: None).enqueue(1, card=1)
+    assert repr(store.take_waiting()[0]["args"]) == "[True, {'card': 1}]"

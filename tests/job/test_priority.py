@@ -171,3 +171,12 @@ async def test_no_worker_holds_a_job_that_another_could_run(app, store):
         app.enqueue_many(slow.bind() for _ in range(15))
         await asyncio.wait_for(everyone.wait(), 30)
     assert int(store.redis.get("stat:processed")) == 15
+
+
+async def test_the_first_claim_sees_what_came_during_a_slow_start(app, store):
+    ran = []
+    note = app.job(name="note")(lambda name: ran.append(name))
+    note.enqueue("low")
+    app.on("startup")(lambda: store.push("note", "high", queue="note", fairkiq={"priority": 9}))
+    await drain(app, store, concurrency=1)
+    assert ran == ["high", "low"]

@@ -59,7 +59,7 @@ class Admin:
         self.history = HistoryAdmin(store)
 
     def overview(self) -> Overview:
-        """For several of the next four at the price of one."""
+        """Shares one read of the store among totals, queues, tenants and workers."""
         history = self._store.feature(HistoryStore)
         return Overview(self._admin_store, history, self._catalog, self._router())
 

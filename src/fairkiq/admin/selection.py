@@ -126,7 +126,7 @@ class Selection:
         return sum(1 for _ in self) if self._marks is None else self._marks.total()
 
     def delete(self, progress: Progress | None = None, near: str | None = None) -> int:
-        """Each of these returns how many jobs it changed. A deleted job counts as cancelled.
+        """Delete the jobs, and return how many. A deleted job counts as cancelled.
 
         With a jid, `near` is that job's `cursor`, which spares a search.
         """
@@ -176,7 +176,7 @@ class Selection:
         try:
             if near and self.filters.jid and (changed := next(self._pass(remake, near))):
                 return changed
-            # Or a job that has run and come back, or a flood, would be acted on without end.
+            # A snapshot first, or new jobs could keep this loop going for ever.
             chosen = self.snapshot() if self._marks is None else self
             wanted, before = chosen.count(), -1
             while before < changed < wanted:  # others may move jobs past the search

@@ -53,27 +53,7 @@ class Call(Struct, eq=False):
         return f"<Call {self.spec.name!r}>"
 
 
-def _argument_field(index: int) -> Any:
-    def arguments(job: NewJob) -> list[Any]:
-        job.arguments = job.arguments or list(job.call.arguments())
-        return job.arguments
-
-    return property(
-        lambda job: arguments(job)[index], lambda job, new: arguments(job).__setitem__(index, new)
-    )
-
-
-class NewJob(Job, eq=False):
-    """A job that is being enqueued. Its arguments are decoded only if middleware asks for them."""
-
-    call: Any = None
-    arguments: list[Any] | None = None
-
-    args = _argument_field(0)
-    kwargs = _argument_field(1)
-
-
-Lock = Callable[[NewJob, Call], Header]
+Lock = Callable[[Job, Call], Header]
 """Gives the header of a unique or debounced job, which has its lock."""
 
 placement = attrgetter("tenant", "queue", "priority", "retry", "name", "jid", "delay", "at")
@@ -114,44 +94,41 @@ class JobBuilder:
             raise ArgumentError(f"{what} takes job.bind(...) of this app's jobs, not {show(call)}.")
         return call
 
-    def check_timeless(self, what: str, call: object) -> Call:
+    def check_no_fixed_time(self, what: str, call: object) -> Call:
         """For a call that is enqueued at a time which nobody knows yet."""
         checked = self.check(what, call)
         if checked.overrides.at is not None or checked.overrides.expires_at is not None:
             raise ConfigError(f"{what} takes no job with a fixed time. Use a delay or a duration.")
         return checked
 
-    def build(self, call: Call, jid: str, batch: str | None = None) -> NewJob:
+    def build(self, call: Call, jid: str, batch: str | None, for_middleware: bool) -> Job:
+        """Its arguments stay in the call, as JSON, unless there is middleware to see them."""
         spec, overrides = call.spec, call.overrides
-        return NewJob(
-            self._catalog.app,
-            jid,
-            spec.name,
-            overrides.queue or spec.queue,
-            call.priority,
-            tenant_of(call),
-            [],
-            {},
-            msgspec.json.decode(encode(call.custom)) if call.custom else {},
-            spec.options.retry if overrides.retry is None else overrides.retry,
-            1,
-            None,
-            overrides.delay,
-            overrides.at,
-            None,
-            call.tick,
-            call.callback_for or batch,
-            call,
+        args, kwargs = call.arguments() if for_middleware else ([], {})
+        return Job(
+            app=self._catalog.app,
+            jid=jid,
+            name=spec.name,
+            queue=overrides.queue or spec.queue,
+            priority=call.priority,
+            tenant=tenant_of(call),
+            args=args,
+            kwargs=kwargs,
+            custom=msgspec.json.decode(encode(call.custom)) if call.custom else {},
+            retry=spec.options.retry if overrides.retry is None else overrides.retry,
+            delay=overrides.delay,
+            at=overrides.at,
+            tick=call.tick,
+            batch=call.callback_for or batch,
         )
 
-    def encode(self, job: NewJob, before: tuple[Any, ...] | None = None) -> EncodedJob:
+    def encode(self, job: Job, call: Call, before: tuple[Any, ...] | None = None) -> EncodedJob:
         """`before` is the job's placement before the middleware, whose changes are checked here."""
-        call: Call = job.call
-        options, overrides = call.spec.options, call.overrides
+        options, overrides, signature = call.spec.options, call.overrides, call.spec.signature
         if before and any(map(is_not, before, placement(job))):
             _check_placement(job, options)
-        if job.arguments:
-            dumped = call.spec.signature.dump(job.args, job.kwargs)
+        if before and not signature.is_dump_of(call.args, call.has_kwargs, job.args, job.kwargs):
+            dumped = signature.dump(job.args, job.kwargs)
             call = structs.replace(call, args=dumped, has_kwargs=bool(job.kwargs))
         if job.tenant is None and call.takes_surrounding_tenant:
             check_no_tenant_was_lost(job.name)
@@ -173,10 +150,10 @@ class JobBuilder:
             overrides.on_commit,
         )
 
-    def _meta(self, job: NewJob, call: Call) -> Meta:
+    def _meta(self, job: Job, call: Call) -> Meta:
         options, overrides = call.spec.options, call.overrides
         fields: dict[str, Any] = {}
-        # Even a priority of 0 is recorded if the job has a rule, so that it is not asked again.
+        # With a `priority=` option even 0 is recorded, so that the option is not asked again.
         if job.priority or options.priority is not None:
             fields["priority"] = job.priority
         if call.has_kwargs:
@@ -195,7 +172,7 @@ class JobBuilder:
             fields["expires_at"] = due + expires
         return Meta(**fields) if fields else PLAIN
 
-    def _header(self, job: NewJob, call: Call, batch: str | None) -> Header:
+    def _header(self, job: Job, call: Call, batch: str | None) -> Header:
         if batch and call.spec.remote:
             raise ArgumentError(
                 f"{job.name} is a remote job, whose end a batch would never hear of. Enqueue it "

@@ -6,11 +6,12 @@ Each job of a chunk waits at its middleware's `yield` until the store has answer
 from collections.abc import Iterable
 from contextvars import Context, copy_context
 
-from fairkiq.client.builder import Call, JobBuilder, NewJob, placement
+from fairkiq.client.builder import Call, JobBuilder, placement
 from fairkiq.client.on_commit import OnCommitProducer, waiting_for_commit
 from fairkiq.client.ref import JobRef, Refs
 from fairkiq.job.context import OpenBatch
 from fairkiq.job.errors import Denied
+from fairkiq.job.job import Job
 from fairkiq.job.middleware import Layer, MiddlewareStack
 from fairkiq.job.outcome import EncodedJob, Rejection
 from fairkiq.job.util.text import show
@@ -79,32 +80,32 @@ class Enqueue:
     def _add(self, call: Call) -> EncodedJob | None:
         refs, builder, position = self.refs, self._builder, self.refs.size
         jid, batch = refs.jid(position), self._batch.id if self._batch else None
-        job = builder.build(builder.check("enqueue_many", call), jid, batch)
+        job = builder.build(builder.check("enqueue_many", call), jid, batch, bool(self._layers))
         encoded: EncodedJob | None
         if self._layers:
             # Many jobs wait at their yield together. None may see what another's layers set.
             context, stack = copy_context(), MiddlewareStack()
-            if encoded := context.run(self._enter_middleware, stack, job):
+            if encoded := context.run(self._enter_middleware, stack, job, call):
                 is_renamed = job.jid != jid
                 stack.result = refs.amend(position, job.jid) if is_renamed else refs.ref(jid)
                 self._waiting.append((position, context, stack))
             else:
                 refs.amend(position, job.jid, "stopped")
         else:
-            encoded = builder.encode(job)
+            encoded = builder.encode(job, call)
         refs.size += 1
         if encoded:
             self.jobs.append(encoded)
             self._positions.append(position)
         return encoded
 
-    def _enter_middleware(self, stack: MiddlewareStack, job: NewJob) -> EncodedJob | None:
+    def _enter_middleware(self, stack: MiddlewareStack, job: Job, call: Call) -> EncodedJob | None:
         if type(self.producer) is OnCommitProducer:
             waiting_for_commit.set(self.producer)
         before = placement(job)
         try:
             if stack.enter(self._layers, job):
-                return self._builder.encode(job, before)
+                return self._builder.encode(job, call, before)
             stack.result = JobRef(job.jid, False, "stopped")
         except BaseException as error:
             stack.fail(error)

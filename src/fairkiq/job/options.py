@@ -143,7 +143,7 @@ def _reserve_for(name: str, value: Any) -> int:
 
 
 def _seconds_or_off(name: str, value: Any) -> float | None:
-    """False lifts the app's default."""
+    """False turns it off, even if `App(defaults=)` sets it."""
     return None if value is False else checks.some_seconds(name, value)
 
 
@@ -153,7 +153,7 @@ def _expires(name: str, value: Any) -> dict[str, float | None]:
     return {"expires": checks.some_seconds(name, value), "expires_at": None}
 
 
-_DEFAULTS: dict[str, checks.Check] = {
+_OPTION_CHECKS: dict[str, checks.Check] = {
     "queue": checks.queue,
     "queue_weight": checks.weight,
     "limit": limit.check,
@@ -174,8 +174,8 @@ _DEFAULTS: dict[str, checks.Check] = {
     "timeout": _seconds_or_off,
     "track": _seconds_or_off,
 }
-_JOB = {"name": checks.name, "aliases": checks.each(checks.name), **_DEFAULTS}
-_USING: dict[str, checks.Check] = {
+_JOB_CHECKS = {"name": checks.name, "aliases": checks.each(checks.name), **_OPTION_CHECKS}
+_USING_CHECKS: dict[str, checks.Check] = {
     "priority": checks.priority,
     "delay": _delay,
     "at": checks.moment,
@@ -189,11 +189,11 @@ _USING: dict[str, checks.Check] = {
 
 
 def check_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    return checks.checked(checks.mapping("defaults", given), _DEFAULTS, "App(defaults=)")
+    return checks.checked(checks.mapping("defaults", given), _OPTION_CHECKS, "App(defaults=)")
 
 
 def job_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
-    options = Options(**{**defaults, **checks.checked(given, _JOB, "@app.job")})
+    options = Options(**{**defaults, **checks.checked(given, _JOB_CHECKS, "@app.job")})
     if options.unique and options.debounce:
         raise ConfigError("A job takes unique=, which keeps the first, or debounce=, not both.")
     return options
@@ -201,7 +201,7 @@ def job_options(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Option
 
 def overridden(base: Overrides, given: Mapping[str, Any]) -> Overrides:
     """`base` with another `using(...)` on top."""
-    new = checks.checked(given, _USING, "using()")
+    new = checks.checked(given, _USING_CHECKS, "using()")
     if "delay" in new and "at" in new:
         raise ConfigError("using() takes delay= or at=, not both.")
     if "delay" in new or "at" in new:

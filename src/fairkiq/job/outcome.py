@@ -7,6 +7,18 @@ from msgspec import Struct
 from fairkiq.job.options import NO_OPTIONS, Options
 from fairkiq.job.status import Ending
 
+Move = Literal[
+    "done",  # it has ended, well or badly, and is deleted
+    "retry",  # to the retry set, for `delay`
+    "dead",  # to the dead set
+    "return",  # back to the front of its lane, as if it had not been claimed
+    "resume",  # the same, after a run that stopped at a checkpoint
+    "hold",  # the policy has denied it, and it waits to be asked about again
+    "drop",  # it ends without having run
+    "checkpoint",  # it stays claimed, with a new payload
+    "progress",  # it stays claimed, and its record gets the report
+]
+
 
 class Lane(Struct, frozen=True, gc=False):
     """Where a job waits. A lane is first in, first out."""
@@ -59,11 +71,7 @@ class Outcome(Struct, gc=False):
     """What the store is to do with a claimed job."""
 
     claim: Claim
-    move: Literal[
-        "done", "retry", "dead", "return", "resume", "hold", "drop", "checkpoint", "progress"
-    ] = "done"
-    """`return` puts it back at the front of its lane, as if it had not been claimed, and `resume`
-    does so after a run. `drop` ends it unrun. The last two leave it claimed."""
+    move: Move = "done"
     payload: bytes | None = None
     """What to store in place of the claimed payload."""
     delay: float = 0.0

@@ -62,7 +62,7 @@ def _stated_retry(options: Options) -> int | bool:
 
 
 def deadline_of(decoded: DecodedJob, options: Options) -> float | None:
-    """When it expires. Only our own enqueues state that."""
+    """When it expires. Ruby's payloads have no `expires_at`, so they count from `enqueued_at`."""
     meta, since = decoded.meta, epoch_seconds(decoded.enqueued_at)
     allowed = meta.expires or options.expires
     return meta.expires_at or (since + allowed if since and allowed else None)
@@ -96,7 +96,7 @@ def decide_retry(
     if claim.lane.tenant is not None and decoded.tenant is None:
         changes[tenant_key] = claim.lane.tenant
     meta: dict[str, Any] = {"priority": claim.lane.priority} if claim.lane.priority else {}
-    if decoded.meta.crashes:  # this run left its process standing, so the suspicion ends
+    if decoded.meta.crashes:  # the process has survived this run, so reset the crash counts
         meta |= {"crashes": 0, "crashes_alone": 0}
     if decoded.meta.overran or decoded.meta.cut_off:
         meta |= {"overran": False, "cut_off": False}
@@ -104,7 +104,7 @@ def decide_retry(
     if is_tracked(decoded.meta.header):
         report = encode({name: changes[name] for name in ("error_class", "error_message")})
 
-    # retry_on and retry=False speak of a job's own failures, not of a chance that it never had.
+    # retry_on and retry=False apply only to errors from the job's own code.
     own_failure = started and not isinstance(error, Retry)
     hopeless = isinstance(error, ProcessCrashed) or (
         own_failure and not _is_retried(options, error)

@@ -42,6 +42,8 @@ class Stager(Service):
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.push_async_callback(self._connection.close)
+
+    async def catch_up(self) -> None:
         # Otherwise the first claims would pass over whatever piled up while no worker ran.
         deadline = time.monotonic() + CATCH_UP
         while not await self._sweep() and time.monotonic() < deadline:

@@ -16,6 +16,9 @@ class Service:
     async def start(self, stack: AsyncExitStack) -> None:
         """Before the startup hooks. The stack unwinds when the worker has stopped."""
 
+    async def catch_up(self) -> None:
+        """After the startup hooks, and before the first claim."""
+
     async def run(self) -> None:
         """It is cancelled when the worker stops. If it raises, the worker fails."""
 

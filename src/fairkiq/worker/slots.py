@@ -51,19 +51,19 @@ class Slots:
         self._abandoned = False
         self._suspect: Run | None = None  # a job that must run alone
         self._suspect_waits = False
-        self._wary = False  # more suspects probably follow, so claim one job at a time
+        self._claims_singly = False  # more suspects probably follow, so claim one job at a time
         self.in_use = 0
         """Claims whose outcome has not been taken."""
         self.length = 0.0
         """Of the latest run."""
-        self.lent = 0
+        self.extra = 0
         """Slots on top of the count, in place of those that are stuck."""
 
     @property
     def wanted(self) -> int:
         if self._closed or self._suspect:
             return 0
-        return 1 if self._wary else max(0, self._count + self.lent - self.in_use)
+        return 1 if self._claims_singly else max(0, self._count + self.extra - self.in_use)
 
     @property
     def has_outcomes(self) -> bool:
@@ -130,9 +130,9 @@ class Slots:
         if self._suspect and self._suspect_waits and self.in_use == 1:
             self._suspect_waits = False
             yield self._suspect
-        if self._wary and not self._suspect:
+        if self._claims_singly and not self._suspect:
             self._wake()
-        self._wary = self._suspect is not None
+        self._claims_singly = self._suspect is not None
 
     def cancel(self, tokens: Iterable[int]) -> None:
         for token in tokens:

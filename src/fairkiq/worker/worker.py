@@ -162,6 +162,8 @@ class Worker:
                 if inspect.isawaitable(result := hook()):
                     await result
             stack.push_async_callback(self._call_shutdown_hooks)
+            for service in self._services:
+                await service.catch_up()
             await self._work(consumer, self._slots)
 
     async def _work(self, consumer: Consumer, slots: Slots) -> None:
@@ -229,7 +231,7 @@ class Worker:
             await asyncio.sleep(TICK)
             stuck = self._timeouts.stuck()
             if not self._deadlines.shared:  # no supervisor will replace this process
-                slots.lent = min(stuck, self._config.concurrency)
+                slots.extra = min(stuck, self._config.concurrency)
             # Not before its first job, or too low a limit would let no process do any.
             if self._claims and self._max_rss_kb < math.inf and resident_kb() > self._max_rss_kb:
                 self._retire(f"it uses {resident_kb() // 1024:,} MB")

@@ -154,6 +154,7 @@ def configure(
 @with_store
 def purge(app: App, out: Output, tenant: str, queue: str | None, dry_run: bool, yes: bool) -> None:
     """Delete a tenant's waiting, held, scheduled and retrying jobs."""
+    # Not `TenantAdmin.purge`, which is quicker but would also take jobs that come after the prompt.
     selections = [app.admin.jobs(place, tenant=tenant, queue=queue).snapshot() for place in PENDING]
     count = sum(selection.count() for selection in selections)
     if out.agreed(f"delete {{}} jobs of {tenant}", count, dry_run, yes):
@@ -173,7 +174,7 @@ def workers() -> None:
 @limited
 @with_store
 def list_workers(app: App, out: Output, limit: int) -> None:
-    """Every process that has beaten in the last minute."""
+    """Every process that has sent a heartbeat in the last minute."""
     out.pages(app.admin.overview().workers, limit, columns.WORKERS)
 
 

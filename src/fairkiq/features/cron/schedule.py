@@ -53,7 +53,7 @@ class Schedule(Struct, frozen=True):
 def schedule(
     builder: JobBuilder, expression: str, call: Call, tz: object, catch_up: object
 ) -> Schedule:
-    checked = builder.check_timeless("A schedule", call)
+    checked = builder.check_no_fixed_time("A schedule", call)
     checked = structs.replace(checked, tenant=tenant_of(checked), takes_surrounding_tenant=False)
     return Schedule(checked_timing(expression, tz, catch_up), checked)
 

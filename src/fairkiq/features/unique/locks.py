@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fairkiq.client.builder import Call, NewJob
+from fairkiq.client.builder import Call
 from fairkiq.features.unique.digests import digest
 from fairkiq.job.arguments.codec import measure
 from fairkiq.job.errors import ArgumentError
@@ -12,7 +12,7 @@ from fairkiq.job.job import Job
 from fairkiq.job.util import checks
 
 
-def header_with_lock(job: NewJob, call: Call) -> Header:
+def header_with_lock(job: Job, call: Call) -> Header:
     """It also gives a debounced job its wait, unless the enqueue has named a time."""
     unique, debounce = call.spec.options.unique, call.spec.options.debounce
     if unique and not call.callback_for:  # a callback must never be rejected

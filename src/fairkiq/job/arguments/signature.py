@@ -79,6 +79,16 @@ class Signature:
             codec.dump(value, max_size)  # names the argument, if one alone is at fault
         raise problem
 
+    def is_dump_of(
+        self, dumped: bytes, has_kwargs: bool, args: list[Any], kwargs: dict[str, Any]
+    ) -> bool:
+        """Far quicker than another `dump`, since it checks nothing."""
+        try:
+            written = self.types.encoders[0]([*args, kwargs] if kwargs else args)
+        except Exception:
+            return False
+        return written == dumped and has_kwargs == bool(kwargs)
+
     def receive(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Fit a payload's arguments to the function, whoever wrote it, in place."""
         if args and type(args[-1]) is dict:

@@ -44,8 +44,8 @@ class Ack(Struct, gc=False):
 class _Death(Struct):
     """Travels with a copy that is on its way to the dead set, since only a FAIL leads there.
 
-    The worker that fetches it fails it unrun. That adds to its failures and so spends the
-    verdict: a job that an operator revives does run.
+    The worker that fetches it fails it without running it. Its count of failures then no longer
+    matches, so this is ignored if an operator revives the job.
     """
 
     failures: int
@@ -62,6 +62,7 @@ def ack_for(job: FaktoryJob, outcome: Outcome, clock: FaktoryClock) -> Ack:
     if outcome.move in ("return", "resume", "hold"):
         return _copy(job, {}, at=clock.after(outcome.delay) if outcome.delay else None)
 
+    assert outcome.move in ("retry", "dead"), outcome.move
     error, queue = _error_and_queue(job, outcome)
     would_retry, deadline = job.failures < job.retries, _new_deadline(outcome)
     if outcome.move == "dead":

@@ -23,9 +23,9 @@ from fairkiq.store.redis.shares import LaneClaims, Shares
 # In one script call. Lua hashes every byte that it touches, and Redis serves nobody meanwhile.
 MAX_CLAIMS = 1000
 MAX_BYTES = 2_000_000
-REWOUND = 0
+WRITES_LOST = 0
 NO_PAYLOAD = frozenset({"done", "drop", "progress"})
-NOTES = frozenset({"checkpoint", "progress"})
+KEEPS_CLAIM = frozenset({"checkpoint", "progress"})
 
 
 class RedisConsumer:
@@ -90,7 +90,7 @@ class RedisConsumer:
             self._connection.run, self._scripts.ack_and_claim.request(*payloads, **request)
         )
         self.round_trip = perf_counter() - sent_at
-        if reply == REWOUND:
+        if reply == WRITES_LOST:
             log.warning("Redis has lost its latest writes, as in a failover. Jobs may run again.")
             command = self._scripts.ack_and_claim.request(
                 *payloads, **request, still_claimed=list(self._claims)
@@ -133,7 +133,10 @@ class RedisConsumer:
                 payloads.append(
                     b"" if outcome.move in NO_PAYLOAD else outcome.payload or claim.payload
                 )
-                if outcome.move in NOTES or (group := self._claims.pop(claim.token, None)) is None:
+                if (
+                    outcome.move in KEEPS_CLAIM
+                    or (group := self._claims.pop(claim.token, None)) is None
+                ):
                     continue
                 self._processed += outcome.failed or outcome.move == "done"
             ended[group] = ended.get(group, 0) + 1

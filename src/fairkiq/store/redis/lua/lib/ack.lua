@@ -40,7 +40,8 @@ end
 
 -- Carries out request.moves, each {token, to, delay, ending, report, group, version, is_new} as
 -- far as they apply; see job/outcome.py. ARGV[i + 1] is the payload of the i-th.
--- Returns how many claims that ended. `ran` says that returned jobs were cut off.
+-- Returns the number of claims that have ended. If `ran`, the jobs had started, so their starts
+-- are not refunded to any rate limit.
 local function move_jobs(request, ran)
   local claims, ended, returned = KEY.claims .. request.worker, {}, {}
   for i, move in ipairs(request.moves) do
