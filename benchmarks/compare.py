@@ -37,7 +37,7 @@ def drain_from_afar(bench, who):
 
 
 def drain_rubys(bench, who):
-    """From when they appear, so that sorting them is timed too."""
+    """From when they appear, so that staging them is timed too."""
     bench.fill(who)
     bench.redis.rename("queue:default", "aside")
     with bench.running(who.work, BENCH_JOBS=who.jobs) as worker:

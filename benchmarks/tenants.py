@@ -46,6 +46,16 @@ class Bench:
             yield psutil.Process(process.pid)
         self.redis.flushall()
 
+    def share_of(self, who, *flags):
+        """Of the time that `timed_nap` jobs take in a worker's first 10 seconds."""
+        with self.worker(*flags):
+            start = time.time()
+            time.sleep(10.5)
+        used = Counter()
+        for name, began, ended in self.results():
+            used[name] += max(0, min(float(ended), start + 10) - max(float(began), start))
+        return used[who] / used.total()
+
     def results(self):
         return [line.split() for line in self.rig.result.read_text().split("\n")[:-1]]
 
@@ -60,7 +70,7 @@ def latency(bench, chart):
         job = {"class": "nap", "queue": "default", "args": [0.01], "tenant_id": "A"}
         payloads = [json.dumps({**job, "jid": random.randbytes(12).hex()}) for _ in range(count)]
         bench.redis.lpush("queue:default", *payloads)
-        wait_for(lambda: not bench.redis.exists("queue:default"), "the sorting", every=0.002)
+        wait_for(lambda: not bench.redis.exists("queue:default"), "the staging", every=0.002)
 
     def percentiles(backlog, push):
         with bench.worker():
@@ -105,13 +115,7 @@ def shares(bench):
         for who, seconds in (("slow", 0.2), ("quick", 0.01)):
             job = bench.timed_nap.using(**{between.removesuffix("s"): who})
             bench.fill(job, int(15 * processes * slots / seconds), who, seconds)
-        with bench.worker(*flags):
-            start = time.time()
-            time.sleep(10.5)
-        used = Counter()
-        for who, began, ended in bench.results():
-            used[who] += max(0, min(float(ended), start + 10) - max(float(began), start))
-        return used["slow"] / used.total()
+        return bench.share_of("slow", *flags)
 
     print(
         "| Between | Processes | Slots in each | At weights 1:1 | At 3:1 |\n|---|--:|--:|--:|--:|"
@@ -125,6 +129,53 @@ def shares(bench):
     ]:
         even, weighted = (share(processes, slots, weight, between) for weight in (1, 3))
         print(f"| {between} | {processes} | {slots} | {even:.1%} | {weighted:.1%} |")
+
+
+def across_queues(bench):
+    """Shares of 10 slots over 10 seconds, where A has 50 ms jobs in three queues and B in one."""
+    print("| B's weight | B's share | By the rules |\n|--:|--:|--:|")
+    for weight in (1, 5):
+        bench.app.admin.tenant("B").configure(weight=weight)
+        for who, queue in zip("AAAB", "abcd", strict=True):
+            bench.fill(bench.timed_nap.using(tenant=who, queue=queue), 3000, who, 0.05)
+        share = bench.share_of("B", *(flag for queue in "abcd" for flag in ("-q", queue)))
+        print(f"| {weight} | {share:.1%} | {weight / (weight + 1):.1%} |")
+
+
+def newcomer(bench):
+    """How long B's job waits on 10 slots, beside a backlog of A's ten-minute jobs."""
+
+    def wait_for_probes(count):
+        bench.probe.using(tenant="B").enqueue()
+        wait_for(lambda: len(bench.results()) == count, "B's job", every=0.002)
+
+    with bench.worker():
+        wait_for_probes(1)  # so that more than one tenant has had jobs
+        bench.fill(bench.nap.using(tenant="A"), 1000, 600)
+        for count in range(2, PROBES + 2):
+            time.sleep(random.uniform(0.005, 0.02))
+            wait_for_probes(count)
+    cuts = quantiles((float(line[0]) for line in bench.results()[1:]), n=100)
+    print(f"| p50 | p99 |\n|--:|--:|\n| {cuts[49] * 1e3:.1f} ms | {cuts[98] * 1e3:.1f} ms |")
+
+
+def scale(bench):
+    """No-op jobs on 50 slots, with every tenant and queue backlogged."""
+    print("| Tenants | Queues | Jobs/s | Redis CPU for each job |\n|--:|--:|--:|--:|")
+    for tenants, queues in ((100, 1), (100_000, 1), (100, 10), (100_000, 10), (100_000, 1000)):
+        bench.redis.flushall()
+        calls = (
+            bench.noop.using(tenant=n % tenants, queue=f"idle{n % tenants % queues}").bind(n, "", 1)
+            for n in range(400_000)
+        )
+        bench.app.enqueue_many(calls)
+        jobs, before = 100_000 if queues < 1000 else 10_000, bench.rig.cpu()
+        env = {"BENCH_JOBS": jobs, "BENCH_IDLE_QUEUES": queues}
+        rate = bench.rig.measure(bench.command("-c", 50), **env)
+        cpu = bench.rig.cpu() - before
+        ran = 400_000 - sum(queue.waiting for queue in bench.app.admin.queues(count=1000))
+        print(f"| {tenants:,} | {queues:,} | {rate:,.0f} | {cpu / ran * 1e6:,.0f} µs |")
+    bench.redis.flushall()
 
 
 def drain(bench):
@@ -212,7 +263,8 @@ def cache(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (latency, shares, drain, idle, growth, cache)}
+    every = (latency, newcomer, shares, across_queues, scale, drain, idle, growth, cache)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--chart", help="a PNG file to draw the latencies in")

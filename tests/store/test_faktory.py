@@ -558,6 +558,7 @@ def test_the_rest_is_refused_by_name(double, make_app):
         ("priority", lambda: note.using(priority=1).enqueue()),
         ("dead_max_jobs", lambda: app.worker(dead_max_jobs=5)),
         ("dead_timeout", lambda: app.worker(dead_timeout=5)),
+        ("spare_slots", lambda: app.worker(spare_slots=1)),
         ("batch", lambda: app.batch().__enter__()),
         ("track", app.ref("12345678").status),
         ("cron", app.admin.cron.list),

@@ -8,8 +8,8 @@ from fairkiq.worker.settings import Settings
 
 
 class ManualWorker:
-    def __init__(self, app, queues):
-        self.config = Settings(lease=600).config(queues)
+    def __init__(self, app, queues, slots, spare):
+        self.config = Settings(concurrency=slots, spare_slots=spare, lease=600).config(queues)
         self.consumer = app.store.get().consumer(self.config, self)
         self.ack_and_claim = self.consumer.ack_and_claim
         self.woken = False
@@ -26,8 +26,8 @@ class ManualWorker:
 
 
 @asynccontextmanager
-async def consumer_of(app, **queues):
-    worker = ManualWorker(app, queues or {"a": QueueSpec(), "b": QueueSpec()})
+async def consumer_of(app, slots=10, spare=0, **queues):
+    worker = ManualWorker(app, queues or {"a": QueueSpec(), "b": QueueSpec()}, slots, spare)
     try:
         await worker.consumer.open()
         yield worker

@@ -54,6 +54,9 @@ def _switch[F: Callable[..., Any]](*names: str, help: str) -> Callable[[F], F]:
 _WORKER_OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("app", required=False),
     click.option("-c", "--concurrency", type=int, help="Slots in each process. [default: 10]"),
+    click.option(
+        "--spare-slots", type=int, help="Those kept for tenants that arrive. [default: a tenth]"
+    ),
     click.option("-p", "--processes", type=int, help="Worker processes. [default: 1]"),
     click.option(
         "-q",

@@ -33,6 +33,8 @@ class ConsumerConfig(Struct, frozen=True):
     """Every name that it has code for."""
     strict: bool
     concurrency: int
+    spare_slots: int | None
+    """None leaves it to the store."""
     lease: float
     tag: str
     allow_eviction: bool

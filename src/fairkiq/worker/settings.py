@@ -19,6 +19,7 @@ class WorkerOptions(TypedDict, total=False):
     """What `app.worker(...)` takes."""
 
     concurrency: int
+    spare_slots: int
     queues: Sequence[str]
     skip_queues: Sequence[str]
     strict: bool
@@ -32,6 +33,7 @@ class WorkerOptions(TypedDict, total=False):
 
 class Settings(Struct, frozen=True):
     concurrency: int = 10
+    spare_slots: int | None = None
     queues: tuple[str, ...] = ()
     """Each is `name` or `name,weight`."""
     skip_queues: tuple[str, ...] = ()
@@ -70,6 +72,7 @@ class Settings(Struct, frozen=True):
             jobs=sorted(jobs),
             strict=self.strict,
             concurrency=self.concurrency,
+            spare_slots=self.spare_slots,
             lease=self.lease,
             tag=self.tag or os.path.basename(os.getcwd()),
             allow_eviction=self.allow_eviction,
@@ -101,8 +104,15 @@ def _lease(name: str, value: Any) -> float:
     return length
 
 
+def _spare_slots(name: str, value: Any) -> int:
+    if not checks.is_integer(value) or value < 0:
+        checks.refuse(name, value, "a whole number of 0 or more")
+    return int(value)
+
+
 CHECKS: dict[str, checks.Check] = {
     "concurrency": checks.count,
+    "spare_slots": _spare_slots,
     "queues": _queues,
     "skip_queues": checks.each(checks.queue),
     "strict": checks.flag,
@@ -117,6 +127,8 @@ CHECKS: dict[str, checks.Check] = {
 
 def worker_settings(given: Mapping[str, Any], where: str) -> Settings:
     settings = Settings(**checks.checked(given, CHECKS, where))
+    if (spare := settings.spare_slots) and spare >= settings.concurrency:
+        checks.refuse("spare_slots", spare, f"less than the concurrency of {settings.concurrency}")
     if settings.strict and not settings.queues:
         raise ConfigError("Strict order needs the queues in that order: name each with -q.")
     if settings.strict and any("," in entry for entry in settings.queues):

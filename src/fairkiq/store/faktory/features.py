@@ -24,6 +24,7 @@ LACKS = {
     "cron": _NO_KEYS,
     "checkpoint": _NO_KEYS,
     "timeout on a def job": "it cannot take a job back once the process has been ended",
+    "spare_slots": "it knows nothing of tenants",
     "dead_max_jobs": _OWN_DEAD_SET,
     "dead_timeout": _OWN_DEAD_SET,
     "invalidate": "it cannot tell other processes. This one has forgotten; they follow at the ttl",
@@ -72,6 +73,8 @@ def check_worker(config: ConsumerConfig, jobs: Iterable[JobSpec]) -> None:
     check_jobs(jobs)
     for queue in config.queues:
         check_queue(queue)
+    if config.spare_slots:
+        refuse("spare_slots", "this worker")
     if config.dead_max_jobs != DEAD_MAX_JOBS:
         refuse("dead_max_jobs", "this worker")
     if config.dead_timeout != DEAD_TIMEOUT:

@@ -59,7 +59,8 @@ class RedisConsumer:
         """Start afresh, under a name that has never held a lease."""
         self._identity = new_identity()
         self._claims: dict[int, LaneClaims] = {}
-        self._shares = Shares(self._config.queues)
+        slots, spare = self._config.concurrency, self._config.spare_slots
+        self._shares = Shares(slots, slots // 10 if spare is None else spare)
         self._number = self._processed = self._failed = 0
         self._events.joining(self._identity)
         queues = self._config.queues
@@ -147,8 +148,8 @@ class RedisConsumer:
         request: dict[str, Any] = {
             "worker": self._identity,
             "number": self._number,
-            "processed": self._processed,
-            "failed": self._failed,
+            "processed": str(self._processed),
+            "failed": str(self._failed),
             "done": list(map(str, done)),  # Lua is slow to print a number
             "want": want,
             "token": self._next_token,
@@ -156,38 +157,30 @@ class RedisConsumer:
         # What is absent costs Redis nothing to parse.
         if charges := self._shares.charges(ended, monotonic() * 1000):
             request["charges"] = charges
-        if self._shares.queue_vtimes:
-            request["queue_vtimes"] = self._shares.queue_vtimes
+        self._shares.describe(request, want)
         if self._config.strict:
             request["strict"] = True
         if notified := self._notifier.take():
-            request["notified"] = notified
+            request["notified"], request["hops"] = notified
         if moves:
             request["moves"] = moves
             request["dead"] = (self._config.dead_max_jobs, self._config.dead_timeout)
         return payloads, request
 
-    def _accept(
-        self,
-        jobs: list[Any],
-        clock: bytes | None = None,
-        contended: int = 0,
-        wait_ms: int | None = None,
-    ) -> list[Claim]:
-        claims, groups = [], []
+    def _accept(self, jobs: list[Any], wait_ms: int | None = None) -> list[Claim]:
+        claims = []
         now = monotonic() * 1000
         token, at = self._next_token, 0
         while at < len(jobs):
-            lane_id, cost, count = jobs[at].decode(), jobs[at + 1], jobs[at + 2]
+            lane_id, cost, queues, count = jobs[at].decode(), *jobs[at + 1 : at + 4]
             lane = parse_lane_id(lane_id)
-            groups.append(group := LaneClaims(lane_id, lane, cost, now, count))
-            at += 3 + count
+            self._shares.claimed(group := LaneClaims(lane_id, lane, cost, queues, now, count))
+            at += 4 + count
             for payload in jobs[at - count : at]:
                 self._claims[token] = group
                 claims.append(Claim(token, payload, lane))
                 token += 1
         self._next_token = token
-        self._shares.claimed(groups, None if clock is None else float(clock), bool(contended))
         if wait_ms is not None:
             self._notifier.set_alarm(wait_ms / 1000)
         return claims

@@ -30,6 +30,7 @@ class Keys:
     estimates: str = "fairkiq:estimates:"
     idle_vtimes: str = "fairkiq:debts:"
     notify: str = "fairkiq:bell:"
+    recent: str = "fairkiq:recent"
 
     # Pauses, weights and limits
     rules: str = "fairkiq:rules"
@@ -73,6 +74,7 @@ class Keys:
     leases: str = "fairkiq:leases"
     worker: str = "fairkiq:worker:"
     claims: str = "fairkiq:claims:"
+    counted: str = "fairkiq:counted:"
     steady: str = "fairkiq:steady"
     done: str = "fairkiq:done:"
     sent: str = "fairkiq:sent:"

@@ -30,7 +30,7 @@ class Notifier:
         self._prefix = keys.notify
         self._wake = wake
         self._wanted = asyncio.Event()
-        self._notified: str | None = None
+        self._notified: tuple[str, int] | None = None
         self._alarm: asyncio.TimerHandle | None = None
 
     def listen(self) -> None:
@@ -42,8 +42,8 @@ class Notifier:
             self._alarm.cancel()
         self._alarm = asyncio.get_running_loop().call_later(max(seconds, MIN_ALARM), self._wake)
 
-    def take(self) -> str | None:
-        """The queue whose notification this worker took, if it has not yet said so."""
+    def take(self) -> tuple[str, int] | None:
+        """The latest notification's queue, and how many workers have had it."""
         notified, self._notified = self._notified, None
         return notified
 
@@ -57,7 +57,7 @@ class Notifier:
                     continue
                 if reply:
                     self._wanted.clear()
-                    self._notified = reply[0].decode().removeprefix(self._prefix)
+                    self._notified = reply[0].decode().removeprefix(self._prefix), int(reply[1])
                     self._wake()
         finally:
             await self._connection.close()

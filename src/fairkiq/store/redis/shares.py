@@ -1,21 +1,23 @@
-"""A worker's account of worker time: what to charge each lane, and how far ahead each queue is.
+"""What a worker knows of its running jobs, for the scripts that share out its time.
 
 A claim charges its lane an estimated cost. While the job runs, and when it ends, the worker reports
-the difference. lua/lib/ranking.lua keeps the lanes' side, for the whole fleet. Each worker weighs
-the queues for itself, since workers serve different ones. All times are in milliseconds.
+the difference; see lua/lib/charges.lua. All times are in milliseconds.
 """
 
-import math
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from fairkiq.job.outcome import Lane
 
 MIN_CHARGE = 1  # so jobs that take no time need no correction at all
-MAX_COST = 1000  # longer jobs pay as they run
+SLOW = 1000  # the highest estimate. Longer jobs pay as they run
 INTERIM = 200
-MAX_UNCONTENDED_LEAD = 3000
+REMEMBERED_TENANTS = 1000
+
+Charge = tuple[str, int, int, int]
+"""A lane, the time to add, its next estimated cost, and the number of its tenant's queues."""
 
 
 class LaneClaims(Struct, eq=False, gc=False):
@@ -24,71 +26,98 @@ class LaneClaims(Struct, eq=False, gc=False):
     lane_id: str
     lane: Lane
     cost: int
+    queues: int
+    """How many queues its tenant had work in. They divide its weight."""
     claimed_at: float
     running: int
     paid: int = 0
     """By each running job, on top of its estimated cost."""
+    is_slow: bool = False
+    """They are not known to take under a second."""
+    spare: int = 0
+    """How many of them are slow jobs in spare slots."""
+
+    @property
+    def tenant(self) -> str:
+        """As the scripts spell it."""
+        return self.lane_id.partition("|")[0]
 
 
 class Shares:
-    def __init__(self, weights: Mapping[str, float]) -> None:
-        self._weights = weights
+    def __init__(self, slots: int, spare_slots: int) -> None:
+        self._has_spare_slots = spare_slots > 0
         self._groups: set[LaneClaims] = set()
         self._next_interim = 0.0
-        self.queue_vtimes: dict[str, float] = {}
-        """How far each queue is ahead of the one furthest behind. Absent means level with it."""
+        self._slow: dict[str, int] = {}
+        """Running jobs, by queue."""
+        self._slow_room = slots - spare_slots
+        """For more slow jobs, outside the spare slots."""
+        self._quick: dict[str, set[str]] = {}
+        """Each tenant's queues whose jobs have been quick. Redis forgets that with the lane."""
+        self._is_slow: dict[str, bool] = {}
 
-    def claimed(self, groups: list[LaneClaims], clock: float | None, contended: bool) -> None:
-        """Count virtual times from `clock`, which is None if no job waits anywhere.
+    def describe(self, request: dict[str, Any], want: int) -> None:
+        """Add what lua/lib/queues.lua and spare_slots.lua ask about the running jobs."""
+        if self._slow:
+            request["slow"] = self._slow
+        self._is_slow = {}
+        if want and self._has_spare_slots:
+            request["slow_room"] = self._slow_room
+            if want > self._slow_room and self._groups:
+                request["running"] = running = list({one.tenant for one in self._groups})
+                for tenant in self._quick.keys() & running:
+                    self._is_slow |= {f"{tenant}|{queue}": False for queue in self._quick[tenant]}
+                overdue = (one for one in self._groups if one.paid >= SLOW)
+                self._is_slow |= {f"{one.tenant}|{one.lane.queue}": True for one in overdue}
+                request["is_slow"] = self._is_slow
 
-        With no queue waiting, they still matter, since queues may be parked behind one tenant's
-        limit. But a lead is then capped, since there may be no rival at all.
-        """
-        self._groups.update(groups)
-        if clock is None:
-            self.queue_vtimes.clear()
-            return
-        for claims in groups:
-            self._charge_queue(claims, claims.cost * claims.running)
-        most = math.inf if contended else MAX_UNCONTENDED_LEAD
-        self.queue_vtimes = {
-            queue: min(vtime - clock, most)
-            for queue, vtime in self.queue_vtimes.items()
-            if vtime > clock
-        }
+    def claimed(self, claims: LaneClaims) -> None:
+        self._groups.add(claims)
+        is_overdue = self._is_slow and self._is_slow.get(f"{claims.tenant}|{claims.lane.queue}")
+        if claims.cost >= SLOW or is_overdue:
+            claims.spare = max(0, claims.running - max(0, self._slow_room))
+            self._mark_slow(claims)
 
-    def charges(self, ended: Mapping[LaneClaims, int], now: float) -> list[tuple[str, int, int]]:
-        """(lane, milliseconds to add, next estimate) for `ended`, and for jobs that run on."""
+    def charges(self, ended: Mapping[LaneClaims, int], now: float) -> list[Charge]:
+        """For the jobs that have ended, and now and then for those that run on."""
         charges = []
         for claims, count in ended.items():
             claims.running -= count
             if not claims.running:
                 self._groups.discard(claims)
             used = max(MIN_CHARGE, round(now - claims.claimed_at))
+            if claims.is_slow:
+                self._end_slow(claims, count, was_quick=used < SLOW)
             if used != claims.cost or claims.paid:
                 # Down at once and up by halves: too high an estimate is not always refunded.
-                cost = min(used, (used + claims.cost + 1) // 2, MAX_COST)
-                charges.append(
-                    self._charge(claims, (used - claims.cost - claims.paid) * count, cost)
-                )
+                cost = min(used, (used + claims.cost + 1) // 2, SLOW)
+                amount = (used - claims.cost - claims.paid) * count
+                charges.append((claims.lane_id, amount, cost, claims.queues))
         if now >= self._next_interim:
             self._next_interim = now + INTERIM
             for claims in self._groups:
-                used = round(now - claims.claimed_at)
-                if used >= INTERIM:
-                    cost = max(claims.cost, min(used, MAX_COST))
-                    charges.append(
-                        self._charge(claims, (used - claims.paid) * claims.running, cost)
-                    )
+                if (used := round(now - claims.claimed_at)) >= INTERIM:
+                    cost = max(claims.cost, min(used, SLOW))
+                    amount = (used - claims.paid) * claims.running
+                    charges.append((claims.lane_id, amount, cost, claims.queues))
                     claims.paid = used
+                    if used >= SLOW and not claims.is_slow:
+                        self._mark_slow(claims)
         return charges
 
-    def _charge(self, claims: LaneClaims, amount: int, cost: int) -> tuple[str, int, int]:
-        self._charge_queue(claims, amount)
-        return claims.lane_id, amount, cost
+    def _mark_slow(self, claims: LaneClaims) -> None:
+        claims.is_slow, queue = True, claims.lane.queue
+        self._slow[queue] = self._slow.get(queue, 0) + claims.running
+        self._slow_room -= claims.running - claims.spare
 
-    def _charge_queue(self, claims: LaneClaims, amount: int) -> None:
-        queue = claims.lane.queue
-        self.queue_vtimes[queue] = max(
-            0.0, self.queue_vtimes.get(queue, 0.0) + amount / self._weights[queue]
-        )
+    def _end_slow(self, claims: LaneClaims, count: int, was_quick: bool) -> None:
+        queue, from_spare = claims.lane.queue, max(0, claims.spare - claims.running)
+        if left := self._slow.pop(queue) - count:
+            self._slow[queue] = left
+        claims.spare -= from_spare
+        self._slow_room += count - from_spare
+
+        quick = self._quick[claims.tenant] = self._quick.pop(claims.tenant, set())
+        (quick.add if was_quick else quick.discard)(queue)
+        if len(self._quick) > REMEMBERED_TENANTS:
+            del self._quick[next(iter(self._quick))]

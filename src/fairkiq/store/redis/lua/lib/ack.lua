@@ -1,25 +1,11 @@
--- What becomes of claimed jobs. A claim is a field of its worker's hash:
---   token -> "<claimed at> <estimated cost> <lane>\n<payload>"
--- Only a live token counts, so a late or repeated ack changes nothing.
---include limits
+-- What becomes of claimed jobs. Only a live token counts, so a late or repeated ack changes nothing.
+--include claim_records
 --include holds
 --include dead
 --include header
 
 local NEVER_RAN = {['return'] = true, hold = true, drop = true}
 local ENDS = {done = true, dead = true, drop = true}
-
--- Returns when it was claimed, its estimated cost, its lane, and where in the record its payload starts.
-local function read_claim(record)
-  local started, cost, lane, payload_at = string.match(record, '^(%S+) (%d+) ([^\n]*)\n()')
-  return started, tonumber(cost), lane, payload_at
-end
-
--- This is all that there is to ending a job with no header.
-local function unclaim(worker, tokens)
-  release_slots(worker, tokens)
-  call_many('HDEL', KEY.claims .. worker, tokens)
-end
 
 -- Each returns the job's new state and place; one with no place goes back to its lane.
 local function retry(move, header)

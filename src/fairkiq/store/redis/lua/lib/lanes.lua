@@ -4,9 +4,9 @@
 -- one that is not also in its ranking is parked behind a rule.
 --include basics
 
-local function notify(queue)
+local function notify(queue, hops)
   if redis.call('EXISTS', KEY.notify .. queue) == 0 then
-    redis.call('LPUSH', KEY.notify .. queue, 1)
+    redis.call('LPUSH', KEY.notify .. queue, hops or 1)
   end
 end
 
@@ -17,11 +17,12 @@ end
 
 -- The virtual time of the lane that is furthest behind; nil if the level has no lanes.
 local function level_clock(level)
-  return tonumber(redis.call('ZRANGE', KEY.ranking .. level, 0, 0, 'WITHSCORES')[2])
+  return tonumber(redis.call('ZRANGE', KEY.ranking .. level, '0', '0', 'WITHSCORES')[2])
 end
 
 -- Enters a lane in its ranking. Idling earns no credit, and wipes out no charge.
-local function rank_lane(lane)
+-- A new lane may be able to use a spare slot, although the others in its level cannot.
+local function rank_lane(lane, is_new)
   local tenant, level, queue, priority = parse_lane(lane)
   local start = level_clock(level)
   if start then
@@ -33,8 +34,8 @@ local function rank_lane(lane)
   else
     redis.call('ZADD', KEY.priorities .. queue, priority, priority)
     redis.call('ZADD', KEY.ready, 'GT', priority, queue)
-    notify(queue)
   end
+  if is_new or not start then notify(queue) end
   redis.call('ZADD', KEY.ranking .. level, 'NX', start or 0, tenant)
 end
 
@@ -70,7 +71,7 @@ local function fill_lane(command, lane, payloads, first, last)
     local to = math.min(from + 999, last)
     if redis.call(command, KEY.lane .. lane, unpack(payloads, from, to)) == to - from + 1 then
       redis.call('ZADD', KEY.lanes, 0, lane)
-      rank_lane(lane)
+      rank_lane(lane, true)
     end
   end
 end

@@ -1,61 +1,8 @@
--- Shares one level's worker time between its tenants.
--- A lane's score is its virtual time: the milliseconds that it has been charged, over its weight.
--- The lowest goes next. A claim is charged an estimated cost, which the worker corrects when it
--- learns the job's real length.
---include limits
+-- Takes one turn's jobs from a level's lanes, and keeps the level's ranking.
+--include plan
 --include header
 
-local FIRST_COST = 1000 -- until one of its jobs has ended, a lane is taken to be slow
-local TURN = 10 -- ms of tiny jobs that a lane may give in a row, since visiting it costs more
-
--- The lanes at the front of a level, as many as it takes to fill `want`. Each has the most that
--- its limits let it give, and how many jobs make one turn. The first `spare` new lanes spend none
--- of the budget, or each one's estimated cost would end its queue's turn.
-local function front_lanes(queue, level, want, budget, spare)
-  local ranked = redis.call('ZRANGE', KEY.ranking .. level, 0, math.min(want, budget) - 1, 'WITHSCORES')
-  local tenants, lanes, offered, spent = {}, {}, 0, 0
-  for i = 1, #ranked / 2 do tenants[i] = ranked[2 * i - 1] end
-  local estimates, any_rules = call_many('HMGET', KEY.estimates .. level, tenants), has_rules()
-  if any_rules then load_tenant_rules(tenants, queue) end
-  for i, tenant in ipairs(tenants) do
-    local score, estimate = tonumber(ranked[2 * i]), tonumber(estimates[i])
-    local cost, is_spared = estimate or FIRST_COST, not estimate and spare > 0
-    if is_spared then spare = spare - 1 end
-    local lane = {
-      tenant = tenant, score = score, next = score, cost = cost, count = 0, id = false,
-      spared = is_spared and cost or 0,
-      turn = cost < TURN and math.floor(TURN / cost) or 1,
-      step = any_rules and cost / tenant_weight(tenant, queue) or cost,
-      room = any_rules and tenant_room(tenant, queue, want) or want,
-    }
-    local offer = math.min(lane.turn, lane.room)
-    lanes[i], offered, spent = lane, offered + offer, spent + offer * cost - lane.spared
-    if offered >= want or spent >= budget and i > 1 then break end
-  end
-  return lanes
-end
-
--- Decides how many jobs each lane gives, as if none ran dry.
-local function plan(lanes, want, budget)
-  local line, front = {unpack(lanes)}, 1
-  while line[front] and want > 0 and budget > 0 do
-    local lane = line[front]
-    local turn = line[front + 1] and lane.turn or math.ceil(budget / lane.cost)
-    local count = math.min(turn, want, lane.room - lane.count)
-    lane.count, lane.next = lane.count + count, lane.next + count * lane.step
-    want, budget, front = want - count, budget - count * lane.cost + lane.spared, front + 1
-    lane.spared = 0
-    if lane.count < lane.room then
-      local place = #line + 1 -- back into the line, which stays sorted
-      while place > front and line[place - 1].next > lane.next do
-        line[place], place = line[place - 1], place - 1
-      end
-      line[place] = lane
-    end
-  end
-end
-
--- Takes emptied or parked lanes out of the ranking. Returns whether the level has any left.
+-- Takes emptied or parked lanes out of the ranking. Returns whether the level is 'open' or 'empty'.
 -- They keep their virtual time until the others pass it, or a tenant that sent slow jobs one at
 -- a time would never pay for them.
 local function retire(level, lanes)
@@ -64,10 +11,10 @@ local function retire(level, lanes)
     tenants[i], scores[2 * i - 1], scores[2 * i] = lane.tenant, lane.score, lane.tenant
   end
   call_many('ZREM', KEY.ranking .. level, tenants)
-  if redis.call('EXISTS', KEY.ranking .. level) == 0 then return false end
+  if redis.call('EXISTS', KEY.ranking .. level) == 0 then return 'empty' end
   call_many('HDEL', KEY.estimates .. level, tenants)
   call_many('ZADD', KEY.idle_vtimes .. level, scores)
-  return true
+  return 'open'
 end
 
 -- Forgets up to `most` virtual times of idle lanes that the level's clock has passed.
@@ -97,7 +44,7 @@ local function read_lane(claim, records, id, lane)
   local payloads = redis.call('LRANGE', KEY.lane .. id, format('%d', -lane.count), '-1')
   local prefix = format('%s %d %s\n', claim.started, lane.cost, id)
   local reply, tokens = claim.reply, has_rules() and {}
-  reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = id, lane.cost, lane.count
+  reply[#reply + 1], reply[#reply + 2], reply[#reply + 3], reply[#reply + 4] = id, lane.cost, lane.queues, lane.count
   local replied, recorded, before = #reply, #records, claim.token - 1
   for i = 1, lane.count do
     local token, payload = format('%d', before + i), payloads[lane.count - i + 1]
@@ -112,30 +59,37 @@ local function read_lane(claim, records, id, lane)
   return dry
 end
 
--- Moves up to `want` jobs, or about `budget` ms of them, from a level into `claim`.
--- Returns the estimated costs taken, and whether the level has ranked lanes left.
-local function take(claim, queue, level, want, budget)
-  local lanes, leaving = front_lanes(queue, level, want, budget, claim.spare), {}
-  if #lanes == 0 then return 0, false end
-  forget_idle_vtimes(level, lanes[1].score, #lanes + 100) -- more than this turn can add
+-- Moves one turn's jobs from a level into `claim`. Returns whether the level is 'open', 'empty', or
+-- 'passed' over by spare slots. For the accounts, the turn gets the jobs' estimated `costs`, the
+-- `vtime` that those add to their lanes, and the level's `advance`.
+local function take(claim, turn, want)
+  local level, lanes, leaving = turn.queue.level, front_lanes(claim, turn, want), {}
+  if #lanes == 0 then return turn.clock and 'passed' or 'empty' end
+  forget_idle_vtimes(level, turn.clock, #lanes + 100) -- more than this turn can add
   for _, lane in ipairs(lanes) do
     if lane.room == 0 then leaving[#leaving + 1] = lane end
   end
   if #leaving > 0 then -- the next turn plans with the lanes that were behind these
     claim.parked = claim.parked + #leaving
-    return 0, retire(level, leaving)
+    return retire(level, leaving)
   end
 
-  plan(lanes, want, budget)
-  local records, scores, emptied, costs = {}, {}, {}, 0
+  local spare = claim.spare
+  plan(lanes, turn, want, spare)
+  local records, scores, emptied, costs, vtime, of_leavers = {}, {}, {}, 0, 0, 0
   for _, lane in ipairs(lanes) do
     if lane.count > 0 then
       lane.id = lane.tenant .. '|' .. level
       local dry = read_lane(claim, records, lane.id, lane)
       lane.score = lane.score + lane.count * lane.step
-      costs = costs + lane.count * lane.cost
+      costs, vtime = costs + lane.count * lane.cost, vtime + lane.count * lane.step
+      if spare then
+        spare.room = spare.room - (lane.is_slow and lane.count or 0)
+        spare.running[lane.tenant], spare.count = true, spare.count + 1
+      end
       if dry then
-        leaving[#leaving + 1], emptied[#emptied + 1] = lane, lane.id
+        leaving[#leaving + 1], emptied[#emptied + 1], of_leavers = lane, lane.id, of_leavers + lane.count * lane.step
+        if spare then note_tenant(spare, lane.tenant) end
       else
         scores[#scores + 1], scores[#scores + 2] = lane.score, lane.tenant
       end
@@ -149,5 +103,10 @@ local function take(claim, queue, level, want, budget)
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)
-  return costs, #leaving == 0 or retire(level, leaving)
+  local level_is = #leaving == 0 and 'open' or retire(level, leaving)
+  if claim.keeps_accounts and costs > 0 then
+    turn.costs, turn.vtime = costs, vtime
+    turn.advance = level_is == 'open' and level_advance(level, turn.clock, of_leavers) or of_leavers / #leaving
+  end
+  return level_is
 end
