@@ -9,6 +9,7 @@ from fairkiq.client.enqueuer import JobDef
 from fairkiq.client.ref import JobRef
 from fairkiq.features.batches.batch import Batch, current_batch
 from fairkiq.features.batches.status import BatchStatus
+from fairkiq.features.plans.plan import Plan
 from fairkiq.features.policy.request import PolicyRequest
 from fairkiq.job.context import (
     acheckpoint,
@@ -64,6 +65,7 @@ __all__ = [
     "JobStatus",
     "JobTimeout",
     "Limit",
+    "Plan",
     "PolicyRequest",
     "ProcessCrashed",
     "Resource",

@@ -20,7 +20,13 @@ from fairkiq.client.ref import JobRef
 from fairkiq.features.batches.batch import Batch
 from fairkiq.features.cron.schedule import DeclaredSchedules, schedule
 from fairkiq.features.cron.timing import CatchUp
-from fairkiq.features.policy.options import PolicyArguments, policy_options
+from fairkiq.features.plans.plan import Plan
+from fairkiq.features.policy.options import (
+    CacheArguments,
+    PolicyArguments,
+    plan_options,
+    policy_options,
+)
 from fairkiq.features.policy.request import PolicyRequest
 from fairkiq.features.results.tracker import Tracker
 from fairkiq.features.unique.locks import header_with_lock
@@ -43,12 +49,16 @@ from fairkiq.store.protocol import StoreProducer
 
 if TYPE_CHECKING:
     from fairkiq.admin.admin import Admin
+    from fairkiq.features.plans.evaluator import PlanEvaluator
+    from fairkiq.features.plans.tenant_plan import TenantPlan
+    from fairkiq.features.policy.cached import CachedFunction
     from fairkiq.features.policy.evaluator import PolicyEvaluator
     from fairkiq.features.policy.policy import TenantPolicy
     from fairkiq.worker.settings import Settings, WorkerOptions
     from fairkiq.worker.worker import Worker
 
 Policy = Callable[[PolicyRequest], bool | Awaitable[bool]]
+PlanFunction = Callable[[str], Plan | Awaitable[Plan | None] | None]
 Role = Literal["client", "worker"]
 
 
@@ -101,6 +111,7 @@ class App:
         chains = (self.client_middleware, self.worker_middleware)
         self.metrics = Metrics(catalog, store, *chains, self.hooks)
         self.policy: PolicyEvaluator | None = None
+        self.plans: PlanEvaluator | None = None
         self.resources: list[Resource[Any]] = []
         self.declared = DeclaredSchedules()
         self._defaults = check_defaults(defaults or {})
@@ -218,7 +229,7 @@ class App:
             checks.function("A tenant policy", function, "request")
             if self.policy:
                 raise ConfigError(
-                    f"The app already has the tenant policy {self.policy.caller.name}. "
+                    f"The app already has the {self.policy.caller.name}. "
                     "Combine the two in one function."
                 )
             self.policy = policy = PolicyEvaluator(
@@ -235,6 +246,33 @@ class App:
             return TenantPolicy(self.policy)
 
         return register if function is None else register(function)
+
+    @overload
+    def tenant_plan(self, function: PlanFunction, /) -> TenantPlan: ...
+    @overload
+    def tenant_plan(
+        self, /, **options: Unpack[CacheArguments]
+    ) -> Callable[[PlanFunction], TenantPlan]: ...
+    def tenant_plan(self, function: Any = None, /, **options: Any) -> Any:
+        """Let a function, `def` or `async def`, give a tenant's weight, limit and `max_backlog`."""
+        from fairkiq.features.plans.evaluator import PlanEvaluator
+        from fairkiq.features.plans.tenant_plan import TenantPlan
+
+        checked = plan_options(options)
+
+        def register(function: PlanFunction) -> TenantPlan:
+            checks.function("A tenant plan", function, "tenant")
+            if self.plans:
+                raise ConfigError(f"The app already has the {self.plans.caller.name}.")
+            self.plans = PlanEvaluator(function, checked, self.store, self.hooks)
+            self.client.plans = self.plans
+            return TenantPlan(self.plans)
+
+        return register if function is None else register(function)
+
+    @property
+    def cached_functions(self) -> list[CachedFunction]:
+        return [function for function in (self.policy, self.plans) if function]
 
     @overload
     def resource[T](self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
@@ -297,6 +335,8 @@ class App:
         from fairkiq.features.cron.store import CronStore
         from fairkiq.features.history.reporter import HistoryReporter
         from fairkiq.features.history.store import HistoryStore
+        from fairkiq.features.migration.service import Migration
+        from fairkiq.features.plans.service import PlanService
         from fairkiq.features.policy.check import PolicyCheck
         from fairkiq.features.policy.held_jobs import HeldJobPoller
         from fairkiq.features.policy.service import PolicyService
@@ -314,16 +354,24 @@ class App:
         store.check_worker(config, served)
         if self.declared.schedules:
             store.require("cron")
+        if self.plans:
+            store.require("tenant_plan")
 
         scopes = self.hooks.around_callbacks
         policy = self.policy if self.policy and self.policy.options.at != "enqueue" else None
         held = HeldJobPoller(store.feature(PolicyStore).held_jobs(config.queues), policy)
         services: list[Service] = [ContextService(self.metrics.serving(config.queues)), held]
+        before_staging = None
+        if self.plans:
+            services.append(plans := PlanService(self.plans))
+            before_staging = plans.before_staging
         with suppress(Unsupported):  # only Redis has these
+            redis = store.feature(RedisClient)
             router = Router(catalog.jobs, catalog.serializer, scopes)
             prepare = partial(call_within, scopes, self.client.prepare)
             services += [
-                Stager(store.feature(RedisClient), config, router, threads.call),
+                Migration(redis, {*catalog.queues, *config.queues}, router, threads.call),
+                Stager(redis, config, router, threads.call, before_staging),
                 CronService(
                     catalog, self.declared, store.feature(CronStore), prepare, threads.call
                 ),
@@ -342,8 +390,8 @@ class App:
         for resource in reversed(self.resources):
             resource.close()
         self.metrics.meter.stop()
-        if self.policy:
-            self.policy.close()
+        for function in self.cached_functions:
+            function.close()
         self.store.close()
 
     def _configure[F: Callable[..., Any]](self, role: Role, function: F) -> F:

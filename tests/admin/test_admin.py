@@ -96,7 +96,9 @@ async def test_pages_miss_nothing_and_a_bulk_delete_takes_only_its_own(
 ):
     await fill(app, store, work, place, 700)
     if key := {"scheduled": "schedule", "retrying": "retry", "dead": "dead"}.get(place):
-        store.redis.zadd(key, dict.fromkeys(store.redis.zrange(key, 100, 600), 4e9))  # many ties
+        for id in store.redis.zrange(timeline := f"fairkiq:set:{key}", 100, 600):  # many ties
+            store.redis.zadd(timeline, {id: 4e9})
+            store.redis.zadd(f"{timeline}:{id.split()[-1].split(b'|')[0].decode()}", {id: 4e9})
     pages = [admin.jobs(place).page(count=97)]
     while pages[-1].cursor:
         pages.append(admin.jobs(place).page(pages[-1].cursor, 97))

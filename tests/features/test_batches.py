@@ -51,6 +51,7 @@ def run_due(app, store):
             due = """
                 local count = redis.call('ZCOUNT', 'schedule', 0, ARGV[1])
                 return count + redis.call('ZCOUNT', 'retry', 0, ARGV[1])
+                  + redis.call('ZCOUNT', 'fairkiq:due', 0, ARGV[1])
                   + #redis.call('KEYS', 'fairkiq:lane:*') + #redis.call('KEYS', 'fairkiq:claims:*')
                   + #redis.call('KEYS', 'queue:*')
             """

@@ -95,7 +95,7 @@ async def test_every_way_out_frees_the_place(app, store, worker, move):
     push(app, A, A)
     [claim] = await worker.ack_and_claim([], 5)
     assert len(await worker.ack_and_claim([Outcome(claim, move)], 5)) == 1
-    store.redis.delete("retry", "dead")
+    store.forget("retry", "dead")
 
 
 async def test_a_crash_frees_the_place(app, worker):
@@ -315,7 +315,10 @@ async def test_max_backlog_refuses_only_what_is_over(app, store):
 
     await drain(app, store)
     later = app.enqueue_many(work.using(delay=3600).bind("A") for _ in range(9))
-    assert len(store.take("schedule")) == len(later)
+    assert [ref.reason for ref in later] == [None] * 3 + ["backlog"] * 6
+    with pytest.raises(Denied):
+        work.enqueue("A")
+    assert len(store.take("schedule")) == 3
     results = await asyncio.gather(*(work.aenqueue("A") for _ in range(5)), return_exceptions=True)
     assert [isinstance(result, Denied) for result in results] == [False] * 3 + [True] * 2
     assert len(store.take_waiting()) == 3

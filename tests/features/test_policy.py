@@ -46,8 +46,8 @@ def define(request, app):
 def clock(monkeypatch):
     """The cache's clock, which stands still."""
     now = [0.0]
-    monkeypatch.setattr("fairkiq.features.policy.cache.monotonic", lambda: now[0])
-    monkeypatch.setattr("fairkiq.features.policy.evaluator.monotonic", lambda: now[0])
+    for module in ("cache", "cached", "evaluator"):
+        monkeypatch.setattr(f"fairkiq.features.policy.{module}.monotonic", lambda: now[0])
     return now
 
 

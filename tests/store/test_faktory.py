@@ -515,7 +515,9 @@ JSON = st.recursive(
 def test_any_value_comes_back_as_it_went(value, custom):
     app = App(jobs=[])
     call = app.job(name="echo")(lambda first, value: None).using(custom=custom).bind(0, value)
-    encoded = app.client.builder.encode(app.client.builder.build(call, "0" * 24, None, False), call)
+    encoded = app.client.builder.encode(
+        app.client.builder.build(call, lambda tenant: "0" * 24, None, False), call
+    )
     stored = read_job(json.loads(encode(translation.to_faktory(encoded, "tenant_id"))))
     job = translation.decode_job(json.dumps(stored))
     decoded = app.catalog.serializer.read(translation.to_payload(job, job.extras(), "tenant_id"))

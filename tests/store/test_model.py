@@ -25,6 +25,7 @@ from fairkiq.job.outcome import Hold, Outcome
 from fairkiq.job.routing import Router
 from fairkiq.sidekiq.stager import Stager
 from fairkiq.store.redis.client import RedisClient
+from fairkiq.store.redis.sets import SetEntry
 
 CAP, TENANT_CAP = 3, 2
 QUEUES = {"a": QueueSpec(limit=Limit(running=CAP), tenant_limit=Limit(running=TENANT_CAP))}
@@ -213,8 +214,13 @@ class Machine(RuleBasedStateMachine):
         router = Router(catalog.jobs, catalog.serializer)
         stager = Stager(store.feature(RedisClient), config, router, asyncio.to_thread)
         for key in ("schedule", "retry"):
-            if ours := [job for job in self.redis.zrange(key, 0, -1) if b"Notify" not in job]:
-                self.runner.run(stager._promote(key, ours))
+            ids = self.redis.zrange(f"fairkiq:set:{key}", 0, -1)
+            payloads = [
+                self.redis.hget(b"fairkiq:payloads:" + id.split()[-1].split(b"|")[0], id)
+                for id in ids
+            ]
+            entries = [SetEntry.parse(b"%b\n%b" % pair) for pair in zip(ids, payloads, strict=True)]
+            self.runner.run(stager._promote(key, entries))
         self.runner.run(stager._connection.close())
         held = store.feature(PolicyStore).held_jobs(config.queues)
         for tenant, kind in {(job.tenant, job.kind) for job in self.having("held").values()}:
@@ -229,12 +235,12 @@ class Machine(RuleBasedStateMachine):
             ("waiting", "fairkiq:lane:*", lambda key: redis.lrange(key, 0, -1)),
             ("running", "fairkiq:claims:*", redis.hvals),
             ("held", "fairkiq:held:*", lambda key: redis.zrange(key, 0, -1)),
-            ("scheduled", "schedule", lambda key: redis.zrange(key, 0, -1)),
-            ("retrying", "retry", lambda key: redis.zrange(key, 0, -1)),
-            ("failed", "dead", lambda key: redis.zrange(key, 0, -1)),
         ]:
             for text in (text for key in redis.keys(pattern) for text in read(key)):
                 yield state, json.loads(text[text.index(b"{") :])
+        for state, name in (("scheduled", "schedule"), ("retrying", "retry"), ("failed", "dead")):
+            for text, _ in self.store.in_set(name):
+                yield state, json.loads(text)
 
     @invariant()
     def all_is_as_the_model_says(self):

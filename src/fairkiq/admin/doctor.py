@@ -86,7 +86,8 @@ def examine_jobs(
         yield Finding("pauses", "warning", f"Jobs wait in a pause of {', '.join(pauses[:20])}.")
     if (dead := now.totals().dead) > NEARLY_FULL * DEAD_MAX_JOBS:
         limit = f"Past dead_max_jobs, by default {DEAD_MAX_JOBS:,}, the oldest are deleted"
-        yield Finding("dead", "warning", f"{dead:,} jobs are dead. {limit}, whoever's they are.")
+        whose = "of the tenant that has the most"
+        yield Finding("dead", "warning", f"{dead:,} jobs are dead. {limit}, {whose}.")
 
     workers = now.workers(count=MAX_COUNT)
     rubys = {queue for worker in workers if worker.kind == "sidekiq" for queue in worker.queues}

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from fairkiq.job.outcome import EncodedJob, Lane
 from fairkiq.job.util.text import escape
+from fairkiq.store.redis.admission import destination_of
+from fairkiq.store.redis.bodies import NewBodies, for_sidekiq, with_bodies
 from fairkiq.store.redis.client import RedisClient
-from fairkiq.store.redis.keys import lane_id, parse_group_id, parse_lane_id
+from fairkiq.store.redis.keys import parse_group_id, parse_lane_id
 from fairkiq.store.redis.scripts import RedisCommand
+from fairkiq.store.redis.sets import SetEntry
 
 KEYS_AT_ONCE = 250
 
@@ -26,19 +29,23 @@ class Cursor(Struct, frozen=True, array_like=True):
 
 class StoredJob(Struct, frozen=True):
     position: Cursor
-    entry: bytes
+    member: bytes
+    """What its key holds."""
+    payload: bytes
+    lane: Lane | None
+    """If its place says."""
 
-    @property
-    def payload(self) -> bytes:
-        return self.entry.split(b" ", 2)[2] if self.position.kind == "held" else self.entry
-
-    @property
-    def lane(self) -> Lane | None:
-        """If its place says."""
-        if self.position.kind == "held":
-            tenant, _, queue = parse_group_id(self.position.name)
-            return Lane(queue, int(self.entry.split(b" ", 2)[1]), tenant)
-        return parse_lane_id(self.position.name) if self.position.kind == "lane" else None
+    @classmethod
+    def parse(cls, position: Cursor, entry: bytes) -> StoredJob:
+        if position.kind == "set":
+            in_set = SetEntry.parse(entry)
+            return cls(position, in_set.member, in_set.payload, in_set.lane)
+        if position.kind == "held":
+            tenant, _, queue = parse_group_id(position.name)
+            _, priority, payload = entry.split(b" ", 2)
+            return cls(position, entry, payload, Lane(queue, int(priority), tenant))
+        lane = parse_lane_id(position.name) if position.kind == "lane" else None
+        return cls(position, entry, entry, lane)
 
 
 class SearchPage(Struct):
@@ -51,13 +58,13 @@ class JobSearch:
     def __init__(self, redis: RedisClient) -> None:
         self._run = redis.run
         self._scripts = redis.scripts
-        self._keys = keys = redis.scripts.keys
+        self._keys = redis.scripts.keys
         self._starts = {
             "waiting": Cursor("lane"),
             "held": Cursor("held"),
-            "scheduled": Cursor("set", keys.schedule),
-            "retrying": Cursor("set", keys.retry),
-            "dead": Cursor("set", keys.dead),
+            "scheduled": Cursor("set", "schedule"),
+            "retrying": Cursor("set", "retry"),
+            "dead": Cursor("set", "dead"),
         }
 
     def start(self, place: str) -> Cursor:
@@ -87,18 +94,25 @@ class JobSearch:
             names=names,
             words=words,
             most=most,
-            newest_first=position.name == self._keys.dead and position.kind == "set",
+            tenant=escape(tenant or ""),
             score=start.score,
             offset=start.offset,
         )
         flat, seen, *stop = self._run(request)
         found = [
-            StoredJob(Cursor(position.kind, name.decode(), score.decode(), offset), entry)
+            StoredJob.parse(Cursor(position.kind, name.decode(), score.decode(), offset), entry)
             for name, score, offset, entry in zip(*[iter(flat)] * 4, strict=True)
+        ]
+        payloads = self.with_bodies([job.payload for job in found])
+        found = [
+            structs.replace(job, payload=one) for job, one in zip(found, payloads, strict=True)
         ]
         if stop:
             then = Cursor(position.kind, names[stop[0]], stop[1].decode(), stop[2])
         return SearchPage(found, seen, then)
+
+    def with_bodies(self, payloads: list[bytes]) -> list[bytes]:
+        return with_bodies(payloads, self._keys, self._run)
 
     def take(self, jobs: Sequence[StoredJob], replacements: Sequence[EncodedJob] | None) -> int:
         """Delete jobs that one scan has found, or put a job in the place of each.
@@ -108,7 +122,7 @@ class JobSearch:
         taken = 0
         for indexes in self._chunks(jobs):
             first, last = jobs[indexes[0]].position, jobs[indexes[-1]].position
-            texts = [jobs[index].entry for index in indexes]
+            texts: list[bytes | memoryview] = [jobs[index].member for index in indexes]
             where: dict[str, Any] = {
                 "kind": first.kind,
                 "name": first.name,
@@ -117,10 +131,12 @@ class JobSearch:
             }
             if replacements is not None:
                 sent = [replacements[index] for index in indexes]
-                texts += [encoded.payload for encoded in sent]
-                where["destinations"] = [
-                    p.lane.queue if p.remote else lane_id(p.lane) for p in sent
+                bodies = NewBodies()
+                texts += [
+                    (for_sidekiq if one.remote else bodies.split)(one.payload) for one in sent
                 ]
+                texts += bodies.values()
+                where |= {"destinations": list(map(destination_of, sent)), "bodies": list(bodies)}
             taken += self._run(self._scripts.take.request(*texts, **where))
         return taken
 

@@ -11,6 +11,7 @@ from fairkiq.admin.rows import QueueInfo, QueueRule, TenantInfo, Totals, WorkerI
 from fairkiq.admin.store import AdminStore
 from fairkiq.features.history.figures import MINUTE, USAGE_WINDOW
 from fairkiq.features.history.store import HistoryStore
+from fairkiq.features.plans.plan import Plan
 from fairkiq.job.catalog import Catalog
 from fairkiq.job.payload import epoch_seconds
 from fairkiq.job.routing import Router
@@ -147,12 +148,15 @@ class Overview:
         for (id, queue), rule in zip(scopes, self._admin_store.rules_of(scopes), strict=True):
             narrowed[id].append(QueueRule(queue, **rule))
 
-        def info(id: str, rule: dict[str, Any]) -> TenantInfo:
+        def info(id: str, rule: dict[str, Any], plan: Plan | None) -> TenantInfo:
             load = self._queue_stats.tenants.get(id) or TenantLoad()
             now = (self._running[id], self._shares.get(id, 0.0), self._failures[id], narrowed[id])
-            return TenantInfo(id or None, load.waiting, load.held, load.latency, *now, **rule)
+            return TenantInfo(
+                id or None, load.waiting, load.held, load.latency, *now, **rule, plan=plan
+            )
 
-        return list(map(info, ids, self._admin_store.rules_of((id, None) for id in ids)))
+        rules = self._admin_store.rules_of((id, None) for id in ids)
+        return list(map(info, ids, rules, self._admin_store.plans_of(*ids)))
 
     def workers(self, cursor: str | None = None, count: int = COUNT) -> Page[WorkerInfo]:
         workers = [

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fairkiq.admin import formats
+from fairkiq.features.plans.plan import Plan
 from fairkiq.job.limit import Limit
 
 
@@ -69,6 +70,7 @@ class TenantInfo(Struct, frozen=True):
     weight: float | None = None
     limit: Limit | None = None
     max_backlog: int | None = None
+    plan: Plan | None = None
 
     @property
     def paused_in(self) -> list[str]:
@@ -77,10 +79,11 @@ class TenantInfo(Struct, frozen=True):
     def settings(self) -> str:
         """Its weights and limits, on one line."""
         narrowed = (f"in {one.queue}: {text}" for one in self.narrowed if (text := _in_words(one)))
-        return "; ".join(filter(None, (_in_words(self), *narrowed)))
+        plan = f"by its plan: {_in_words(self.plan)}" if self.plan else ""
+        return "; ".join(filter(None, (_in_words(self), *narrowed, plan)))
 
 
-def _in_words(rule: TenantInfo | QueueRule) -> str:
+def _in_words(rule: TenantInfo | QueueRule | Plan) -> str:
     weight = f"weight {rule.weight:g}" if rule.weight else ""
     backlog = f"backlog up to {rule.max_backlog:,}" if rule.max_backlog else ""
     return ", ".join(filter(None, (weight, formats.limit(rule.limit), backlog)))

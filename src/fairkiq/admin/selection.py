@@ -148,10 +148,9 @@ class Selection:
             if self.place in ("retrying", "dead") and info.attempt > 1:
                 changes["retry_count"] = info.attempt - 3  # one less than it was
             ours = {"expires_at": NEVER} if b'"expires' in info.payload else {}
-            lane = Lane(info.queue)  # its Sidekiq list is right for any worker, Ruby's too
-            return EncodedJob(
-                info.jid, info.job, fields.rewritten(changes, ours), lane, remote=True
-            )
+            # With no lane to go by, its Sidekiq list is right for any worker, Ruby's too.
+            lane, payload = stored.lane or Lane(info.queue), fields.rewritten(changes, ours)
+            return EncodedJob(info.jid, info.job, payload, lane, remote=stored.lane is None)
 
         return self._change(enqueued, progress, near)
 
@@ -242,7 +241,7 @@ class Selection:
         infos = (
             read(
                 "running",
-                one.payload,
+                self._job_search.with_bodies([one.payload])[0],
                 one.lane if one.is_ours else None,
                 one.started_at,
                 worker=who,

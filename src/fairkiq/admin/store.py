@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from fairkiq.admin.job_search import JobSearch
+from fairkiq.features.plans.store import PlanStore
 from fairkiq.job.errors import StoreError, StoreUnavailable
 from fairkiq.job.limit import load_rule
 from fairkiq.job.util.text import escape, unescape
@@ -51,6 +52,7 @@ class AdminStore:
         self.job_search = JobSearch(redis)
         self.fleet = ProcessList(redis)
         self.actions = Actions(redis)
+        self.plans_of = PlanStore(redis).plans_of
 
     def queue_stats(self) -> QueueStats:
         return queue_stats(self._run, self._scripts)

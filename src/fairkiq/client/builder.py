@@ -101,17 +101,23 @@ class JobBuilder:
             raise ConfigError(f"{what} takes no job with a fixed time. Use a delay or a duration.")
         return checked
 
-    def build(self, call: Call, jid: str, batch: str | None, for_middleware: bool) -> Job:
+    def build(
+        self,
+        call: Call,
+        jid_for: Callable[[str | None], str],
+        batch: str | None,
+        for_middleware: bool,
+    ) -> Job:
         """Its arguments stay in the call, as JSON, unless there is middleware to see them."""
-        spec, overrides = call.spec, call.overrides
+        spec, overrides, tenant = call.spec, call.overrides, tenant_of(call)
         args, kwargs = call.arguments() if for_middleware else ([], {})
         return Job(
             app=self._catalog.app,
-            jid=jid,
+            jid=jid_for(tenant),
             name=spec.name,
             queue=overrides.queue or spec.queue,
             priority=call.priority,
-            tenant=tenant_of(call),
+            tenant=tenant,
             args=args,
             kwargs=kwargs,
             custom=msgspec.json.decode(encode(call.custom)) if call.custom else {},

@@ -19,6 +19,11 @@ class EnqueuePolicy(Protocol):
     async def ascreen(self, jobs: Sequence[EncodedJob]) -> list[Rejection]: ...
 
 
+class EnqueuePlans(Protocol):
+    def apply(self, tenants: Iterable[str | None]) -> None: ...
+    async def aapply(self, tenants: Iterable[str | None]) -> None: ...
+
+
 class InlineRunner(Protocol):
     """The testing kit, which may run jobs as soon as their enqueue is over."""
 
@@ -39,6 +44,7 @@ class Client:
         self._middleware = middleware
         self._producer = producer
         self.policy: EnqueuePolicy | None = None
+        self.plans: EnqueuePlans | None = None
         self.finders: tuple[Finder, ...] = ()
         self.inline: InlineRunner | None = None
         self.test_commits: list[Action] = []
@@ -53,6 +59,8 @@ class Client:
             with enqueue:
                 if self.policy:
                     enqueue.reject(self.policy.screen(enqueue.jobs))
+                if self.plans:
+                    self.plans.apply(job.lane.tenant for job in enqueue.jobs)
                 if enqueue.jobs:
                     enqueue.reject(enqueue.producer.push(enqueue.jobs))
         if self.inline:
@@ -67,6 +75,8 @@ class Client:
             with enqueue:
                 if self.policy:
                     enqueue.reject(await self.policy.ascreen(enqueue.jobs))
+                if self.plans:
+                    await self.plans.aapply(job.lane.tenant for job in enqueue.jobs)
                 if enqueue.jobs:
                     enqueue.reject(await enqueue.producer.apush(enqueue.jobs))
         if self.inline:

@@ -79,8 +79,9 @@ class Enqueue:
 
     def _add(self, call: Call) -> EncodedJob | None:
         refs, builder, position = self.refs, self._builder, self.refs.size
-        jid, batch = refs.jid(position), self._batch.id if self._batch else None
-        job = builder.build(builder.check("enqueue_many", call), jid, batch, bool(self._layers))
+        call, batch = builder.check("enqueue_many", call), self._batch.id if self._batch else None
+        job = builder.build(call, refs.next_jid, batch, bool(self._layers))
+        jid = job.jid
         encoded: EncodedJob | None
         if self._layers:
             # Many jobs wait at their yield together. None may see what another's layers set.

@@ -1,6 +1,7 @@
 """The receipt for an enqueue, and for a tracked job the way to follow it."""
 
 import os
+from binascii import crc_hqx
 from collections.abc import Coroutine, Iterable, Sequence
 from hashlib import shake_128
 from typing import Any, Protocol, overload
@@ -9,8 +10,8 @@ from fairkiq.job.errors import ConfigError
 from fairkiq.job.options import Duration
 from fairkiq.job.status import JobStatus
 
-JID_DIGITS = 24
-BLOCK = 14  # as many jids as one round of the hash gives
+RANDOM_DIGITS = 20  # of a jid. Four more come from its tenant's hash, which can choose a shard
+BLOCK = 16  # as many jids as one round of the hash gives
 
 
 class RefTracker(Protocol):
@@ -98,25 +99,34 @@ class JobRef[R = Any]:
 
 
 class Refs(Sequence[JobRef]):
-    """Each jid follows from a secret seed and its position, so only exceptions are kept."""
+    """Each jid follows from a secret seed, its position and two bytes, so little else is kept."""
 
-    __slots__ = ("_block", "_seed", "_tracker", "exceptions", "size")
+    __slots__ = ("_block", "_seed", "_tenant_bits", "_tracker", "exceptions", "size")
 
     def __init__(self, tracker: RefTracker) -> None:
         self._tracker = tracker
         self._seed = os.urandom(16)
         self._block = (-1, "")
         self.exceptions: dict[int, JobRef] = {}
+        self._tenant_bits = bytearray()
         self.size = 0
 
-    def jid(self, position: int) -> str:
+    def next_jid(self, tenant: str | None) -> str:
+        """That of the job at `size`."""
+        bits = crc_hqx(tenant.encode(), 0) if tenant else 0
+        self._tenant_bits += (two_bytes := bits.to_bytes(2))
+        return self._random_digits(self.size) + two_bytes.hex()
+
+    def _random_digits(self, position: int) -> str:
         number, digits = self._block
         if number != position // BLOCK:
             number = position // BLOCK
-            digits = shake_128(self._seed + number.to_bytes(8)).hexdigest(BLOCK * JID_DIGITS // 2)
+            digits = shake_128(self._seed + number.to_bytes(8)).hexdigest(
+                BLOCK * RANDOM_DIGITS // 2
+            )
             self._block = number, digits
-        start = position % BLOCK * JID_DIGITS
-        return digits[start : start + JID_DIGITS]
+        start = position % BLOCK * RANDOM_DIGITS
+        return digits[start : start + RANDOM_DIGITS]
 
     def ref(self, jid: str) -> JobRef:
         return JobRef(jid, True, None, self._tracker)
@@ -135,7 +145,10 @@ class Refs(Sequence[JobRef]):
     def __getitem__(self, index: int | slice) -> JobRef | list[JobRef]:
         if not isinstance(position := range(self.size)[index], int):
             return [self[one] for one in position]
-        return self.exceptions.get(position) or self.ref(self.jid(position))
+        tenant_digits = self._tenant_bits[2 * position : 2 * position + 2].hex()
+        return self.exceptions.get(position) or self.ref(
+            self._random_digits(position) + tenant_digits
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Refs | list) and list(self) == list(other)

@@ -1,4 +1,7 @@
-"""A job's header: the little that scripts must know of a job with a lock, a batch or a record."""
+"""A job's header: the little that scripts must know of its lock, batch, record and body.
+
+Version 1 is six fields. Version 2 goes on with "v2" and any number of `name=value`.
+"""
 
 import math
 from typing import Literal, Self
@@ -22,17 +25,21 @@ class Header(Struct, frozen=True):
     """Its ttl; or, to debounce, how long a burst may put its job off."""
     batch: str = ""
     track: float = 0.0
+    body: str = ""
+    """Under which id the store keeps its arguments, if they are large."""
 
     def __str__(self) -> str:
         lock_ms, track_ms = math.ceil(self.lock_for * 1000), math.ceil(self.track * 1000)
-        return f"{escape(self.jid)} {self.lock} {self.until} {lock_ms} {self.batch} {track_ms}"
+        text = f"{escape(self.jid)} {self.lock} {self.until} {lock_ms} {self.batch} {track_ms}"
+        return f"{text} v2 body={self.body}" if self.body else text
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        jid, lock, until, lock_ms, batch, track_ms = text.split(" ")
+        jid, lock, until, lock_ms, batch, track_ms, *more = text.split(" ")
         lock_for, track = int(lock_ms) / 1000, int(track_ms) / 1000
-        return cls(unescape(jid), lock, until, lock_for, batch, track)  # type: ignore[arg-type]
+        body = dict(field.partition("=")[::2] for field in more).get("body", "")
+        return cls(unescape(jid), lock, until, lock_for, batch, track, body)  # type: ignore[arg-type]
 
 
 def is_tracked(header: str | None) -> bool:
-    return bool(header and not header.endswith(" 0"))
+    return bool(header and not header.partition(" v2 ")[0].endswith(" 0"))

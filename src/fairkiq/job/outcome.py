@@ -83,6 +83,8 @@ class Outcome(Struct, gc=False):
     report: bytes | None = None
     """For a tracked job's record."""
     ending: Ending | None = None
+    lane: Lane | None = None
+    """Where a retry, or a dead job that is revived, is to wait. By default, where it came from."""
 
     def how_it_ends(self) -> Ending:
         if self.ending:

@@ -144,6 +144,9 @@ class RawFields:
         raw = self._fields.get(name)
         return None if raw is None else _read(msgspec.json.decode, raw)
 
+    def raw(self, name: str) -> Raw:
+        return self._fields.get(name) or Raw(b"null")
+
     def rewritten(self, changes: Mapping[str, Any], meta: Mapping[str, Any] | None = None) -> bytes:
         fields = {**self._fields, **changes}
         if meta:

@@ -15,7 +15,7 @@ from fairkiq.job.errors import ProcessCrashed
 from fairkiq.job.header import is_tracked
 from fairkiq.job.logger import log
 from fairkiq.job.options import Options
-from fairkiq.job.outcome import Claim, Outcome
+from fairkiq.job.outcome import Claim, Lane, Outcome
 from fairkiq.job.payload import DecodedJob, RawFields, epoch_seconds
 from fairkiq.job.util import checks
 from fairkiq.job.util.text import encodable, message_of
@@ -84,8 +84,11 @@ def decide_retry(
     now = time.time()
     attempt = attempt_of(decoded)
     retry_queue = decoded.retry_queue if checks.is_queue(decoded.retry_queue) else None
+    queue, lane = retry_queue or options.retry_queue or claim.lane.queue, claim.lane
+    if queue != lane.queue:  # one that the payload names may be Ruby's, which has no lanes
+        lane = Lane(queue, lane.priority, None if retry_queue else lane.tenant)
     changes = {
-        "queue": retry_queue or options.retry_queue or claim.lane.queue,
+        "queue": queue,
         "error_class": encodable(_class_name(error)),
         "error_message": message_of(error)[:MAX_MESSAGE],
         "retry_count": attempt - 1,
@@ -119,12 +122,19 @@ def decide_retry(
         chosen = _chosen_delay(options, attempt, error)
         delay = default_backoff(min(max(attempt, 1), 100)) if chosen is None else chosen
         return Outcome(
-            claim, "retry", payload, delay, failed=True, default_delay=chosen is None, report=report
+            claim,
+            "retry",
+            payload,
+            delay,
+            failed=True,
+            default_delay=chosen is None,
+            report=report,
+            lane=lane,
         )
     dropped = own_failure and retry_of(decoded, options) is False
     if dropped or decoded.dead is False or not options.dead:
         return Outcome(claim, failed=True, report=report)
-    return Outcome(claim, "dead", payload, failed=True, report=report)
+    return Outcome(claim, "dead", payload, failed=True, report=report, lane=lane)
 
 
 def _has_retries_left(decoded: DecodedJob, options: Options, now: float) -> bool:

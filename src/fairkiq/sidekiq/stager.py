@@ -6,6 +6,7 @@ there. A worker that another has beaten to a batch stands back until its next lo
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 
 from fairkiq.job.errors import BadPayload, StoreError, StoreUnavailable
@@ -15,9 +16,11 @@ from fairkiq.job.payload import RawFields, with_header_first
 from fairkiq.job.routing import Router
 from fairkiq.store.protocol import ConsumerConfig
 from fairkiq.store.reconnect import MAX_PAUSE
+from fairkiq.store.redis.bodies import NewBodies
 from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import lane_id
+from fairkiq.store.redis.sets import SetEntry
 from fairkiq.worker.services import Service
 from fairkiq.worker.threads import InThread
 
@@ -30,8 +33,14 @@ DEAD = ""  # as a destination
 
 class Stager(Service):
     def __init__(
-        self, redis: RedisClient, config: ConsumerConfig, router: Router, in_thread: InThread
+        self,
+        redis: RedisClient,
+        config: ConsumerConfig,
+        router: Router,
+        in_thread: InThread,
+        before_staging: Callable[[Iterable[str | None]], Awaitable[None]] | None = None,
     ) -> None:
+        self._before_staging = before_staging
         self._connection = AsyncRedisConnection(redis.address)
         self._scripts = redis.scripts
         self._queues = config.queues
@@ -63,14 +72,17 @@ class Stager(Service):
 
     async def _lanes(self, payloads: list[tuple[bytes, str]]) -> list[Lane | None]:
         # On a thread, since a priority function is the user's and may block.
-        return await self._in_thread(self._router.lanes, payloads) if payloads else []
+        lanes = await self._in_thread(self._router.lanes, payloads) if payloads else []
+        if lanes and self._before_staging:
+            await self._before_staging(lane.tenant for lane in lanes if lane)
+        return lanes
 
     async def _sweep(self) -> float:
         """Move one batch from each source. Returns how long to wait before the next."""
         wait_ms, due, sidekiq_lists = await self._connection.run(self._peek)
         moved = 0
-        for source, *payloads in due:
-            moved += await self._promote(source.decode(), payloads)
+        for source, *entries in due:
+            moved += await self._promote(source.decode(), list(map(SetEntry.parse, entries)))
         for queue, *payloads in sidekiq_lists:
             moved += await self._stage(queue.decode(), payloads)
         if moved:
@@ -80,29 +92,52 @@ class Stager(Service):
     async def _stage(self, queue: str, payloads: list[bytes]) -> int:
         lanes = await self._lanes([(payload, queue) for payload in payloads])
         destinations = [lane_id(lane) if lane else DEAD for lane in lanes]
-        if (replacements := list(map(with_header_first, payloads))) == payloads:
-            replacements = []
+        bodies = NewBodies()
+        replacements = [
+            bodies.split(payload) if lane else payload
+            for payload, lane in zip(map(with_header_first, payloads), lanes, strict=True)
+        ]
         command = self._scripts.stage.request(
-            *payloads, *replacements, queue=queue, destinations=destinations, dead=self._dead
+            *payloads,
+            *(() if replacements == payloads else replacements),
+            *bodies.values(),
+            queue=queue,
+            destinations=destinations,
+            dead=self._dead,
+            bodies=list(bodies),
         )
         moved: int = await self._connection.run(command)
         _report_dead(destinations[:moved].count(DEAD), f"the queue {queue!r}")
         return moved
 
-    async def _promote(self, source: str, payloads: list[bytes]) -> int:
-        jobs = [_made_due(payload) for payload in payloads]
-        ours = [(payload, queue) for payload, queue in jobs if queue in self._queues]
-        lanes = iter(await self._lanes(ours))
-        destinations, rewritten = [], []
-        for original, (payload, queue) in zip(payloads, jobs, strict=True):
-            # Any other queue may be Ruby's. Its Sidekiq list is right for whoever serves it.
-            destination = queue
-            if queue in self._queues:
-                destination = lane_id(lane) if (lane := next(lanes)) else DEAD
+    async def _promote(self, source: str, entries: list[SetEntry]) -> int:
+        jobs = [(entry, *_made_due(entry.payload)) for entry in entries]
+        to_route = [
+            (payload, queue)
+            for entry, payload, queue in jobs
+            if not entry.lane_id and queue in self._queues
+        ]
+        lanes, bodies = iter(await self._lanes(to_route)), NewBodies()
+        destinations, payloads = [], []
+        for entry, payload, queue in jobs:
+            if entry.lane_id:
+                destination, payload = entry.lane_id, bodies.split(payload)
+            elif queue not in self._queues:
+                destination = queue  # it may be Ruby's, and its Sidekiq list is right for anyone
+            elif lane := next(lanes):
+                destination, payload = lane_id(lane), bodies.split(payload)
+            else:
+                destination, payload = DEAD, entry.payload
             destinations.append(destination)
-            rewritten.append(original if destination == DEAD else payload)
+            payloads.append(payload)
         command = self._scripts.promote.request(
-            *payloads, *rewritten, source=source, destinations=destinations, dead=self._dead
+            *(entry.member for entry in entries),
+            *payloads,
+            *bodies.values(),
+            set=source,
+            destinations=destinations,
+            dead=self._dead,
+            bodies=list(bodies),
         )
         moved, dead = await self._connection.run(command)
         _report_dead(dead, f"the {source} set")

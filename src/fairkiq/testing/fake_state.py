@@ -38,13 +38,15 @@ class FakeState:
         self._records: dict[str, Record] = {}
         self._batches: dict[str, _Batch] = {}
 
-    def admit(self, encoded: EncodedJob) -> Rejection | None:
-        header = header_in(encoded.payload)
+    def admit(self, encoded: EncodedJob, is_full: bool) -> Rejection | None:
+        header = header_in(encoded.payload) if encoded.has_header else Header(encoded.jid)
         if header.batch and not self._is_joinable(header.batch):
             return Rejection(encoded, "batch", encoded.jid)
         owner = self._locks.get(header.lock)
         if owner and header.until != "last":
             return Rejection(encoded, "duplicate", owner)
+        if is_full and not owner:
+            return Rejection(encoded, "backlog", encoded.jid)
         if header.lock:
             self._locks[header.lock] = header.jid
         if header.track:
@@ -102,7 +104,12 @@ class FakeState:
     # As a store's batches.
 
     def open(
-        self, batch: str, description: str, parent: str | None, callbacks: Mapping[str, EncodedJob]
+        self,
+        batch: str,
+        description: str,
+        parent: str | None,
+        callbacks: Mapping[str, EncodedJob],
+        tenant: str | None,
     ) -> bool:
         if parent and not self._is_joinable(parent):
             return False

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from fairkiq.app import App
 from fairkiq.features.batches.status import BatchStatus
+from fairkiq.features.plans.plan import Plan
 from fairkiq.job.errors import ConfigError, Unsupported
 from fairkiq.job.outcome import EncodedJob, Outcome, Rejection
 from fairkiq.store.urls import is_faktory
@@ -51,6 +52,7 @@ class FakeStore:
         self._at_once = at_once
         self._state = FakeState(lambda encoded: self._record([encoded]), self._withdraw)
         self._entries: dict[Entry, None] = {}  # a set that keeps its order
+        self._max_backlogs: dict[str | None, int | None] = {}
         self._lock = threading.RLock()
         self._on_faktory = False
         with suppress(ConfigError):  # a test needs no sound URL
@@ -137,7 +139,7 @@ class FakeStore:
 
     def push(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
         self.check_jobs(jobs)
-        return self._record(jobs)
+        return self._record(jobs, may_refuse=True)
 
     def check_jobs(self, jobs: Sequence[EncodedJob]) -> None:
         if self._on_faktory:
@@ -159,11 +161,12 @@ class FakeStore:
     async def apush(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
         return self.push(jobs)
 
-    def _record(self, jobs: Sequence[EncodedJob]) -> list[Rejection]:
+    def _record(self, jobs: Sequence[EncodedJob], may_refuse: bool = False) -> list[Rejection]:
         rejections, new = [], []
         with self._lock:
             for encoded in jobs:
-                if encoded.has_header and (rejection := self._state.admit(encoded)):
+                is_full = may_refuse and not encoded.remote and self._is_full(encoded.lane.tenant)
+                if rejection := self._state.admit(encoded, is_full):
                     rejections.append(rejection)
                     continue
                 delay = encoded.delay or max(0.0, (encoded.at or 0) - time.time())
@@ -189,6 +192,15 @@ class FakeStore:
     def sync(self, version: int, counts: Mapping[str, int]) -> tuple[int, set[str] | None]:
         return version, set()
 
+    def set_plan(self, tenant: str, plan: Plan, version: int) -> None:
+        self._max_backlogs[tenant] = plan.max_backlog
+
+    def _is_full(self, tenant: str | None) -> bool:
+        if not (most := self._max_backlogs.get(tenant)):
+            return False
+        own = (one for one in self._entries if one.encoded.lane.tenant == tenant)
+        return sum(one.state != "ran" and not one.encoded.remote for one in own) >= most
+
     def invalidate(self, tenant: str | None) -> None:
         self.require("invalidate")
         for entry in self.entries():
@@ -196,7 +208,7 @@ class FakeStore:
                 entry.state = "waiting"
 
     def feature(self, kind: Any) -> Any:
-        if kind.feature == "policy":
+        if kind.feature in ("policy", "tenant_plan"):
             return self
         if kind.feature not in ("track", "batch"):
             self._needs_a_store()

@@ -35,8 +35,8 @@ def _recording(app: App, at_once: bool) -> Iterator[Jobs]:
 @contextmanager
 def standing_in(app: App, opened: Store) -> Iterator[None]:
     def forget_decisions() -> None:
-        if app.policy:
-            app.policy.cache.forget(None)
+        for function in app.cached_functions:
+            function.cache.forget(None)
 
     with app.store.replaced_by(opened):
         forget_decisions()
@@ -45,5 +45,5 @@ def standing_in(app: App, opened: Store) -> Iterator[None]:
             yield
         finally:
             forget_decisions()
-            if app.policy:
-                app.policy.close()  # its counts must not reach the real store
+            for function in app.cached_functions:
+                function.close()  # its counts must not reach the real store

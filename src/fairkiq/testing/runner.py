@@ -4,7 +4,7 @@ import asyncio
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import ExitStack
 from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any
@@ -80,7 +80,9 @@ class Runner:
     async def _run(self, encoded: EncodedJob, in_thread: InThread) -> RunResult:
         app = self._app
         policy = app.policy if app.policy and app.policy.options.at != "enqueue" else None
-        with app.policy.caller.lent_this_loop() if app.policy else nullcontext():
+        with ExitStack() as stack:
+            for function in app.cached_functions:
+                stack.enter_context(function.caller.lent_this_loop())
             if policy:
                 screen = (
                     policy.ascreen if policy.caller.is_async else partial(in_thread, policy.screen)

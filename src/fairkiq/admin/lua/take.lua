@@ -2,7 +2,8 @@
 -- Takes jobs off a key, if they are still there, and deletes them or sends them on.
 --
 -- Request: kind, name, destinations (absent to delete), and for a list first and last: the
---   positions between which they were seen. Then the n entries, then any replacements.
+--   positions between which they were seen; bodies, as in lib/dispatch.lua. Then the n entries, which
+--   for a set are its members, then any replacements, and the bodies.
 -- Returns how many.
 --include job_keys
 --include holds
@@ -25,39 +26,40 @@ if is_list(kind) then
     end
   end
 else
-  for i, score in ipairs(call_many('ZMSCORE', key, ARGV, 2, count + 1)) do
-    if score then present[#present + 1] = i end
+  for i = 1, count do
+    if kind == 'set' and is_in_set(name, ARGV[i + 1]) or redis.call('ZSCORE', key, ARGV[i + 1]) then present[#present + 1] = i end
   end
 end
 if #present == 0 then return 0 end
 
-local entries, payloads, destinations = {}, {}, {}
+local entries, headers, payloads, destinations = {}, {}, {}, {}
 for n, i in ipairs(present) do
   entries[n], payloads[n] = ARGV[i + 1], ARGV[count + i + 1]
+  headers[n] = kind == 'set' and header_of(payload_of(entries[n])) or header_of(entries[n], kind == 'held' and held_payload_at(entries[n]) or 1)
   destinations[n] = request.destinations and request.destinations[i]
 end
-if request.destinations then dispatch(payloads, destinations) end
+if request.destinations then dispatch(payloads, destinations, request) end
 
 if is_list(kind) then
   -- One pass from the nearer end removes them all.
   for _, position in ipairs(positions) do redis.call('LSET', key, -position - 1, GONE) end
   redis.call('LREM', key, 2 * positions[1] > redis.call('LLEN', key) and #entries or -#entries, GONE)
   if kind == 'lane' then forget_lane_if_empty(name) end
+elseif kind == 'set' then
+  remove_from_set(name, entries)
 else
   call_many('ZREM', key, entries)
-  if kind == 'held' then forget_group_if_empty(name) end
+  forget_group_if_empty(name)
+  if request.destinations then invalidate((parse_group(name))) end -- or a worker's cache would hold them again
 end
 
-if request.destinations and kind == 'held' then
-  invalidate((parse_group(name))) -- or a worker that caches the denial would hold them again
-elseif not request.destinations then
-  for _, entry in ipairs(entries) do
-    local header = header_of(entry, kind == 'held' and held_payload_at(entry) or 1)
-    if header and key ~= KEY.dead then
-      finish(header, 'cancelled')
-    elseif header and header.batch then -- which has waited for it to be revived
-      member_ran(header.batch, header.jid, nil, 'cancelled')
-    end
+for n = 1, #entries do
+  if headers[n] and request.destinations then
+    delete_body_unless_in(headers[n], payloads[n])
+  elseif headers[n] and key == KEY.dead then
+    forget_dead(headers[n], 'cancelled')
+  elseif headers[n] then
+    finish(headers[n], 'cancelled')
   end
 end
 return #present

@@ -12,7 +12,7 @@ from fairkiq.client.client import Client
 from fairkiq.client.on_commit import Action, Session, sessions
 from fairkiq.features.batches.status import BatchStatus
 from fairkiq.features.batches.store import BatchStore
-from fairkiq.job.context import current_run, open_batches
+from fairkiq.job.context import current_run, current_tenant, open_batches
 from fairkiq.job.errors import ConfigError, Denied
 from fairkiq.job.header import Header
 from fairkiq.job.logger import log
@@ -150,9 +150,10 @@ class Batch:
         outer = self.client.surrounding_batch()
         self._parent = parent = outer.id if outer else None
         batches = self._store.feature(BatchStore)
+        details = (self._description, parent, jobs, current_tenant())
 
         def open() -> None:
-            if self._store_it and not batches.open(self.id, self._description, parent, jobs):
+            if self._store_it and not batches.open(self.id, *details):
                 raise Denied(f"The surrounding batch {parent} is over.", "batch")
             self._store_it = None
 

@@ -7,6 +7,7 @@ import msgspec
 
 from fairkiq.features.batches.status import BatchStatus
 from fairkiq.job.outcome import EncodedJob
+from fairkiq.job.util.text import escape
 from fairkiq.store.redis.admission import destination_of
 
 if TYPE_CHECKING:  # redis is slow to import
@@ -21,12 +22,19 @@ class BatchStore:
         self._scripts = redis.scripts
 
     def open(
-        self, batch: str, description: str, parent: str | None, callbacks: Mapping[str, EncodedJob]
+        self,
+        batch: str,
+        description: str,
+        parent: str | None,
+        callbacks: Mapping[str, EncodedJob],
+        tenant: str | None,
     ) -> bool:
+        tenants = {tenant, *(encoded.lane.tenant for encoded in callbacks.values())}
         request = self._scripts.batch_open.request(
             *map(_callback, callbacks.values()),
             batch=batch,
             description=description,
+            tenants=" ".join(map(escape, filter(None, tenants))),
             events=list(callbacks),
             **({"parent": parent} if parent else {}),
         )

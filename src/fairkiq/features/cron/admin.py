@@ -61,7 +61,7 @@ class CronAdmin:
     ) -> None:
         """It replaces one of the same name. Adding the same again changes nothing."""
         new = schedule(self._builder, expression, call, tz, catch_up)
-        self._change(checks.name("name", name), (new.entry(), new.timing))
+        self._change(checks.name("name", name), (new.entry(), new.timing, new.call.tenant))
 
     def remove(self, name: str) -> bool:
         """False if there was none."""

@@ -62,12 +62,16 @@ class CronStore:
         )
         self._run(request)
 
-    def change(self, app: str, name: str, new: tuple[bytes, Timing] | None) -> bool | None:
+    def change(
+        self, app: str, name: str, new: tuple[bytes, Timing, str | None] | None
+    ) -> bool | None:
+        """`new` has its entry, its timing and its tenant."""
         script, which = self._scripts.cron_change, {"app": escape(app), "name": name}
         done = 0 if new else self._run(script.request(**which))
         while new and not done:
-            first_tick = new[1].next_after(self._now())
-            done = self._run(script.request(new[0], first_tick=first_tick, **which))
+            entry, timing, tenant = new
+            first_tick, owner = timing.next_after(self._now()), escape(tenant or "")
+            done = self._run(script.request(entry, first_tick=first_tick, tenant=owner, **which))
         return None if done < 0 else bool(done)
 
     def page(self, app: str, skip: int, count: int) -> list[tuple[str, bytes, float, bool]]:

@@ -6,6 +6,8 @@ from typing import Any, TypedDict, Unpack
 from msgspec import Struct
 
 from fairkiq.features.limits.store import LimitStore
+from fairkiq.features.plans.plan import TERMS, Plan
+from fairkiq.features.plans.store import PlanStore
 from fairkiq.job import limit
 from fairkiq.job.catalog import Catalog
 from fairkiq.job.limit import Limit
@@ -29,13 +31,8 @@ class TenantStatus(Struct, frozen=True):
     weight: float | None = None
     limit: Limit | None = None
     max_backlog: int | None = None
-
-
-_TENANT_CHECKS: dict[str, checks.Check] = {
-    "weight": checks.weight,
-    "limit": limit.check,
-    "max_backlog": checks.count,
-}
+    plan: Plan | None = None
+    """The terms from `@app.tenant_plan`. A setting for the whole tenant outranks its term."""
 
 
 class TenantAdmin:
@@ -59,7 +56,7 @@ class TenantAdmin:
 
     def configure(self, *, queue: str | None = None, **settings: Unpack[TenantSettings]) -> None:
         """Change the settings that are named. None removes one."""
-        checked = checks.checked(settings, _TENANT_CHECKS, "configure()")
+        checked = checks.checked(settings, TERMS, "configure()")
         self._change(queue, **dict.fromkeys(settings) | checked)
 
     def purge(self, *, queue: str | None = None) -> int:
@@ -74,7 +71,9 @@ class TenantAdmin:
 
     def status(self, *, queue: str | None = None) -> TenantStatus:
         limits, queue = self._store.feature(LimitStore), self._checked(queue)
-        return TenantStatus(*limits.backlog(self.id, queue), **limits.settings(self.id, queue))
+        counts, settings = limits.backlog(self.id, queue), limits.settings(self.id, queue)
+        [plan] = self._store.feature(PlanStore).plans_of(self.id)
+        return TenantStatus(*counts, **settings, plan=plan)
 
     def _change(self, queue: str | None, **changes: Any) -> None:
         self._store.feature(LimitStore).change(self.id, self._checked(queue), changes)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fairkiq.job.limit import dump_rule, load_rule
+from fairkiq.job.util.text import escape
 from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.keys import scope
 from fairkiq.store.redis.scripts import RedisCommand
@@ -27,26 +28,43 @@ class LimitStore:
         return load_rule(self._run(RedisCommand("HGET", self._keys.rules, scope(tenant, queue))))
 
     def backlog(self, tenant: str, queue: str | None) -> tuple[int, int]:
-        waiting, held = self._run(self._scripts.count_backlog.request(scope=scope(tenant, queue)))
-        return waiting, held
+        """Its jobs that wait, and those that are held."""
+        return self._count(scope(tenant, queue), False), self._count(scope(tenant, queue), True)
+
+    def _count(self, scope: str, held: bool) -> int:
+        total, more = 0, [b""]
+        while more:
+            request = self._scripts.count_backlog.request(
+                scope=scope, held=held, after=more[0].decode()
+            )
+            jobs, *more = self._run(request)
+            total += jobs
+        return total
 
     def purge(self, tenant: str, queue: str | None, matches: Callable[[bytes], bool]) -> int:
+        """`matches` picks its jobs from Sidekiq's sets, where other producers leave them."""
+
+        def is_in_scope(id: bytes) -> bool:
+            return id.rpartition(b" ")[2].startswith(scope(tenant, queue).encode())
+
         # The sets first, so that a job which comes due meanwhile is caught in its lane.
-        deleted = sum(
-            self._purge_set(key, matches) for key in (self._keys.schedule, self._keys.retry)
-        )
-        more = True
+        deleted, more = 0, True
+        for name in ("schedule", "retry"):
+            deleted += self._purge_set(
+                name, f"{self._keys.set}{name}:{escape(tenant)}", is_in_scope
+            )
+            deleted += self._purge_set(name, getattr(self._keys, name), matches)
         while more:
             count, more = self._run(self._scripts.purge.request(scope=scope(tenant, queue)))
             deleted += count
         self._run(RedisCommand("DEL", self._keys.queue_stats))
         return deleted
 
-    def _purge_set(self, key: str, matches: Callable[[bytes], bool]) -> int:
+    def _purge_set(self, name: str, key: str, matches: Callable[[bytes], bool]) -> int:
         deleted, cursor = 0, b"0"
         while True:
             cursor, entries = self._run(RedisCommand("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
             if doomed := list(filter(matches, entries[::2])):
-                deleted += self._run(self._scripts.take.request(*doomed, kind="set", name=key))
+                deleted += self._run(self._scripts.take.request(*doomed, kind="set", name=name))
             if cursor == b"0":
                 return deleted

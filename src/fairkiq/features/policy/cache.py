@@ -40,8 +40,8 @@ class Cache:
         self._ttl = ttl
         self._max_size = max_size
         self._timeout = timeout
-        self._lock = threading.Lock()
-        # Oldest first. With one TTL for all, that is also the order in which they expire.
+        self._lock = threading.RLock()
+        # Oldest first, which is near enough to the order in which they expire.
         self._entries: OrderedDict[Group, tuple[bool, float]] = OrderedDict()
         self._lookups: dict[Group, Lookup] = {}
 
@@ -69,11 +69,15 @@ class Cache:
             if self._lookups.get(key) is lookup:
                 del self._lookups[key]
                 if answer.general and answer.error is None:
-                    self._entries.pop(key, None)
-                    self._entries[key] = answer.allowed, monotonic() + self._ttl
-                    if len(self._entries) > self._max_size:
-                        self._entries.popitem(last=False)
+                    self.put(key, answer.allowed, self._ttl)
         lookup.set_result(answer)
+
+    def put(self, key: Group, allowed: bool, ttl: float) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+            self._entries[key] = allowed, monotonic() + ttl
+            if len(self._entries) > self._max_size:
+                self._entries.popitem(last=False)
 
     def forget(self, tenants: Collection[str] | None) -> None:
         """None is every tenant."""

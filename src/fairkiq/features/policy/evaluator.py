@@ -1,26 +1,21 @@
 """Decides, from the cache when it can. One body of steps serves threads and event loops."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from fairkiq.features.policy.cache import Answer, Cache, Lookup
-from fairkiq.features.policy.caller import PolicyCaller, deciding
-from fairkiq.features.policy.counters import Counters
+from fairkiq.features.policy.cache import Answer, Lookup
+from fairkiq.features.policy.cached import CachedFunction
+from fairkiq.features.policy.caller import name_of
 from fairkiq.features.policy.options import PolicyOptions
 from fairkiq.features.policy.request import PolicyRequest
-from fairkiq.features.policy.store import PolicyStore
 from fairkiq.job.definition import JobSpec
-from fairkiq.job.errors import FairkiqError
 from fairkiq.job.hooks import Hooks
 from fairkiq.job.outcome import EncodedJob, Rejection
 from fairkiq.job.payload import Serializer
-from fairkiq.job.util.forks import PerProcess
 from fairkiq.job.util.platform import running_loop
 from fairkiq.store.lazy import LazyStore
 from fairkiq.store.protocol import Group
@@ -28,25 +23,8 @@ from fairkiq.store.protocol import Group
 type Steps[T] = Generator[Future[Any], Any, T]
 """Yields each future that it must wait for, and is sent the result."""
 
-# The cache is trusted for this long after the store last vouched for it.
-FRESH_FOR = 0.75
 
-
-class _PolicyState:
-    """A forked child has none of the threads that held these locks, and counts for itself."""
-
-    def __init__(self, function: Callable[..., Any], options: PolicyOptions, hooks: Hooks) -> None:
-        self.cache = Cache(options.ttl, options.max_size, options.timeout)
-        self.counters = Counters()
-        self.caller = PolicyCaller(function, options.timeout, hooks)
-        self.version = 0
-        self.fresh_until = 0.0
-        self.syncing = threading.Lock()
-        # Not one of the caller's threads, all of which a slow policy can hold.
-        self.sync_thread = ThreadPoolExecutor(1, "fairkiq-policy-sync")
-
-
-class PolicyEvaluator:
+class PolicyEvaluator(CachedFunction):
     def __init__(
         self,
         function: Callable[[PolicyRequest], Any],
@@ -56,28 +34,9 @@ class PolicyEvaluator:
         jobs: Mapping[str, JobSpec],
         hooks: Hooks,
     ) -> None:
+        super().__init__(function, f"tenant policy {name_of(function)}", options, store, hooks)
         self.function = function
-        self.options = options
-        self._store = store
         self._request = partial(PolicyRequest, serializer=serializer, jobs=jobs)
-        self._state = PerProcess(partial(_PolicyState, function, options, hooks)).get
-
-    @property
-    def cache(self) -> Cache:
-        return self._state().cache
-
-    @property
-    def counters(self) -> Counters:
-        return self._state().counters
-
-    @property
-    def caller(self) -> PolicyCaller:
-        return self._state().caller
-
-    @property
-    def version(self) -> int:
-        """Of the latest invalidation that the cache has taken in."""
-        return self._state().version
 
     def allows_at_once(self, key: Group, jobs: int = 1) -> bool:
         """The quick way, for what is cached and allowed. False means: take the slow one."""
@@ -125,8 +84,9 @@ class PolicyEvaluator:
 
     def _screen(self, jobs: Sequence[EncodedJob]) -> Steps[list[Rejection]]:
         denied: list[Rejection] = []
+        is_own_enqueue = self.caller.is_calling()
         for encoded in jobs:
-            if encoded.lane.tenant is None or deciding.get():
+            if encoded.lane.tenant is None or is_own_enqueue:
                 self.counters.bypassed()
                 continue
             key = (encoded.lane.tenant, encoded.name, encoded.lane.queue)
@@ -139,10 +99,10 @@ class PolicyEvaluator:
         return denied
 
     def _decide(self, key: Group, payload: bytes) -> Steps[Answer]:
-        if not running_loop():
-            self._sync_if_stale()  # here, so that a server which forks has no thread of ours
-        elif monotonic() >= self._state().fresh_until:
-            yield self._state().sync_thread.submit(self._sync_if_stale)
+        if self.is_stale() and running_loop():
+            yield self._state().sync_thread.submit(self.sync, if_stale=True)
+        elif self.is_stale():
+            self.sync(if_stale=True)  # here, so that a server which forks has no thread of ours
         lookup, mine = self.cache.lookup(key)
         if mine:
             self.caller.ask(self._request(key, payload), partial(self.cache.complete, key, lookup))
@@ -173,39 +133,3 @@ class PolicyEvaluator:
 
     def _timeout(self, future: Future[Any]) -> float | None:
         return self.options.timeout if isinstance(future, Lookup) else None  # Redis has its own
-
-    async def sync_soon(self) -> None:
-        await asyncio.wrap_future(self._state().sync_thread.submit(self.sync))
-
-    def _sync_if_stale(self) -> None:
-        if monotonic() >= self._state().fresh_until:
-            self.sync(if_stale=True)
-
-    def sync(self, if_stale: bool = False) -> None:
-        """Publish the counters, and take in the invalidations of other processes."""
-        state = self._state()
-        with state.syncing:
-            started, counts = monotonic(), state.counters.snapshot()
-            if if_stale and started < state.fresh_until:  # another has done it meanwhile
-                return
-            feed = self._store.feature(PolicyStore)
-            version, tenants = feed.sync(state.version, state.counters.unpublished(counts))
-            state.counters.published(counts)
-            if version != state.version:
-                state.cache.forget(tenants)
-            state.cache.drop_expired()
-            state.version, state.fresh_until = version, started + FRESH_FOR
-
-    def invalidate(self, tenant: str | None) -> None:
-        self.cache.forget(None if tenant is None else {tenant})  # even if the store is away
-        self._store.feature(PolicyStore).invalidate(tenant)
-        self.sync()  # now, or our own invalidation would come back and undo a newer decision
-
-    def close(self) -> None:
-        self.caller.close()
-        state = self._state()
-        thread, state.sync_thread = state.sync_thread, ThreadPoolExecutor(1, "fairkiq-policy-sync")
-        thread.shutdown(wait=False)
-        if self.counters.unpublished(self.counters.snapshot()):
-            with suppress(FairkiqError):
-                self.sync()

@@ -1,4 +1,4 @@
-"""The options of `@app.tenant_policy`."""
+"""The options of `@app.tenant_policy` and `@app.tenant_plan`."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
@@ -9,12 +9,15 @@ from fairkiq.job.options import Duration
 from fairkiq.job.util import checks
 
 
-class PolicyArguments(TypedDict, total=False):
+class CacheArguments(TypedDict, total=False):
     ttl: Duration
-    at: Literal["enqueue", "run", "both"]
-    on_deny: Literal["hold", "drop"]
     max_size: int
     timeout: Duration
+
+
+class PolicyArguments(CacheArguments, total=False):
+    at: Literal["enqueue", "run", "both"]
+    on_deny: Literal["hold", "drop"]
 
 
 class PolicyOptions(Struct, frozen=True):
@@ -36,3 +39,9 @@ _CHECKS: dict[str, checks.Check] = {
 
 def policy_options(given: Mapping[str, Any]) -> PolicyOptions:
     return PolicyOptions(**checks.checked(given, _CHECKS, "@app.tenant_policy"))
+
+
+def plan_options(given: Mapping[str, Any]) -> PolicyOptions:
+    """The timeout is short, since a late answer still counts."""
+    known = {name: _CHECKS[name] for name in CacheArguments.__annotations__}
+    return PolicyOptions(**checks.checked({"timeout": 1, **given}, known, "@app.tenant_plan"))

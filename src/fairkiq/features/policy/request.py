@@ -11,7 +11,15 @@ from fairkiq.job.payload import Serializer
 from fairkiq.store.protocol import Group
 
 
-class PolicyRequest:
+class Question:
+    """The least that a cached function is asked."""
+
+    def __init__(self, tenant: str) -> None:
+        self.tenant = tenant
+        self._read_the_job = False
+
+
+class PolicyRequest(Question):
     """`tenant`, `job_class` and `queue` are the cache's key.
 
     A decision that reads `args`, `kwargs` or `payload` holds for this job alone, and is not
@@ -21,11 +29,11 @@ class PolicyRequest:
     def __init__(
         self, key: Group, payload: bytes, serializer: Serializer, jobs: Mapping[str, JobSpec]
     ) -> None:
-        self.tenant, self.job_class, self.queue = key
+        super().__init__(key[0])
+        _, self.job_class, self.queue = key
         self._stored = payload
         self._serializer = serializer
         self._jobs = jobs
-        self._read_the_job = False
 
     @property
     def args(self) -> list[Any]:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 
+from fairkiq.features.policy.cached import CachedFunction
 from fairkiq.features.policy.evaluator import PolicyEvaluator
 from fairkiq.features.policy.held_jobs import POLL
 from fairkiq.job.errors import StoreError
@@ -19,18 +20,19 @@ class PolicyService(Service):
         stack.push_async_callback(self._sync_last_counts)
 
     async def run(self) -> None:
-        while True:
-            await self._sync()
-            await asyncio.sleep(POLL)
+        await keep_in_step(self._policy)
 
     def observe(self, runs: list[Run]) -> None:
         if self._policy.options.at != "enqueue":
             self._policy.counters.ran([run.outcome for run in runs if run.outcome.move != "resume"])
 
-    async def _sync(self) -> None:
-        with suppress(StoreError):  # the claim loop reports an outage
-            await self._policy.sync_soon()
-
     async def _sync_last_counts(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._sync(), POLL)
+        with suppress(TimeoutError, StoreError):
+            await asyncio.wait_for(self._policy.sync_soon(), POLL)
+
+
+async def keep_in_step(function: CachedFunction) -> None:
+    while True:
+        with suppress(StoreError):  # the claim loop reports an outage
+            await function.sync_soon()
+        await asyncio.sleep(POLL)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fairkiq.job.util.text import escape, unescape
 from fairkiq.store.protocol import Group
+from fairkiq.store.redis.bodies import awith_bodies
 from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import group_id, parse_group_id
@@ -73,8 +74,9 @@ class HeldJobs:
     async def page(self, group: Group, after: int, size: int) -> list[tuple[int, bytes]]:
         key = self._scripts.keys.held + group_id(*group)
         page = RedisCommand("ZRANGE", key, f"({after}", "+inf", "BYSCORE", "LIMIT", 0, size)
-        entries = (member.split(b" ", 2) for member in await self._run(page))
-        return [(int(number), payload) for number, _, payload in entries]
+        entries = [member.split(b" ", 2) for member in await self._run(page)]
+        payloads = await awith_bodies([one[2] for one in entries], self._scripts.keys, self._run)
+        return [(int(one[0]), payload) for one, payload in zip(entries, payloads, strict=True)]
 
     async def release(self, group: Group, numbers: Sequence[int] | None) -> None:
         async def release(**which: Any) -> int:

@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Moves the oldest jobs of a Sidekiq list into lanes, as far as they are still the ones that were read.
 --
--- Request: queue, destinations, dead. Then the payloads, oldest first; then, if Ruby has moved the
--- header of any from the front, their replacements.
+-- Request: queue, destinations, dead, bodies. Then the payloads, oldest first; then, if any has
+-- changed, all their replacements, and the bodies.
 -- Returns how many moved.
 --include dispatch
 
@@ -14,6 +14,6 @@ for i = 1, #newest_first do
   payloads[i] = ARGV[#request.destinations + i + 1] or ARGV[i + 1]
 end
 
-dispatch(payloads, request.destinations, request.dead)
+dispatch(payloads, request.destinations, request)
 redis.call('LTRIM', sidekiq_list, 0, -#payloads - 1)
 return #payloads

@@ -25,6 +25,7 @@ LACKS = {
     "checkpoint": _NO_KEYS,
     "timeout on a def job": "it cannot take a job back once the process has been ended",
     "spare_slots": "it knows nothing of tenants",
+    "tenant_plan": "it knows nothing of tenants",
     "dead_max_jobs": _OWN_DEAD_SET,
     "dead_timeout": _OWN_DEAD_SET,
     "invalidate": "it cannot tell other processes. This one has forgotten; they follow at the ttl",

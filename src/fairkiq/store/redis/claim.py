@@ -1,7 +1,8 @@
 """One worker's claims: a single script call hands in what finished and fills the free slots."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -13,18 +14,20 @@ from fairkiq.job.outcome import Claim, Outcome
 from fairkiq.store.protocol import ConsumerConfig, ConsumerEvents, new_identity
 from fairkiq.store.reconnect import persist
 from fairkiq.store.redis.address import RedisAddress
+from fairkiq.store.redis.bodies import awith_bodies, body_id, for_sidekiq, without_args
 from fairkiq.store.redis.connection import AsyncRedisConnection
-from fairkiq.store.redis.keys import FORMAT, group_id, parse_lane_id, queue_scope
+from fairkiq.store.redis.keys import FORMAT, group_id, lane_id, parse_lane_id, queue_scope
 from fairkiq.store.redis.notifier import Notifier
 from fairkiq.store.redis.preflight import check_format, check_server
 from fairkiq.store.redis.scripts import RedisCommand, Scripts
 from fairkiq.store.redis.shares import LaneClaims, Shares
 
-# In one script call. Lua hashes every byte that it touches, and Redis serves nobody meanwhile.
 MAX_CLAIMS = 1000
-MAX_BYTES = 2_000_000
+MAX_BYTES = 1_000_000  # in a script. Lua hashes every byte that it touches, while Redis waits
+MAX_BODY_BYTES = 8_000_000  # the claim's other jobs wait while these are read
 WRITES_LOST = 0
 NO_PAYLOAD = frozenset({"done", "drop", "progress"})
+TO_A_SET = frozenset({"retry", "dead"})
 KEEPS_CLAIM = frozenset({"checkpoint", "progress"})
 
 
@@ -48,7 +51,8 @@ class RedisConsumer:
         self.round_trip = 0.0
         self._identity = ""
         self._next_token = 1
-        self._job_size = 1
+        self._jobs_that_fit = MAX_CLAIMS
+        """In one claim, if they are like the latest."""
 
     async def open(self) -> None:
         await check_server(self._connection, self._address, self._config)
@@ -84,8 +88,9 @@ class RedisConsumer:
         for task in self._tasks:
             if task.done():
                 task.result()  # a worker that has lost its notifier must not run on as if whole
-        asked = min(want, MAX_CLAIMS, MAX_BYTES // self._job_size or 1)
-        payloads, request = self._request(outcomes, asked)
+        asked = min(want, MAX_CLAIMS, self._jobs_that_fit or 1)
+        unsent = iter(outcomes)
+        payloads, request = self._request(unsent, asked)
         sent_at = perf_counter()
         reply = await persist(
             self._connection.run, self._scripts.ack_and_claim.request(*payloads, **request)
@@ -104,24 +109,37 @@ class RedisConsumer:
             )
             await persist(self._connection.run, self._join())
             self._events.wake()
-            return []
+            return []  # and the other outcomes are as void as these
 
         cancels, *jobs = reply
-        claims = self._accept(*jobs)
+        claims = await self._with_bodies(self._accept(*jobs))
         if claims:
-            self._job_size = len(claims[-1].payload) or 1
+            room = MAX_BODY_BYTES if body_id(latest := claims[-1].payload) else MAX_BYTES
+            self._jobs_that_fit = room // (len(latest) or 1)
         if cancels:
             self._events.cancel(map(int, cancels.split()))
         if len(claims) < asked:
             self._notifier.listen()
         elif asked < want:
             self._events.wake()
+        if rest := list(unsent):
+            claims += await self.ack_and_claim(rest, 0)
+        return claims
+
+    async def _with_bodies(self, claims: list[Claim]) -> list[Claim]:
+        if with_header := [claim for claim in claims if claim.payload.startswith(HEADER_START)]:
+            payloads = [claim.payload for claim in with_header]
+            run = partial(persist, self._connection.run)
+            payloads = await awith_bodies(payloads, self._scripts.keys, run)
+            for claim, payload in zip(with_header, payloads, strict=True):
+                claim.payload = payload
         return claims
 
     def _request(
-        self, outcomes: Sequence[Outcome], want: int
+        self, outcomes: Iterator[Outcome], want: int
     ) -> tuple[list[bytes], dict[str, Any]]:
-        done, moves, payloads = [], [], []
+        """It takes as many of the outcomes as one call should carry."""
+        done, moves, payloads, size = [], [], [], 0
         ended: dict[LaneClaims, int] = {}
         for outcome in outcomes:
             claim = outcome.claim
@@ -131,17 +149,16 @@ class RedisConsumer:
                 done.append(claim.token)
             else:
                 moves.append(_move(outcome))
-                payloads.append(
-                    b"" if outcome.move in NO_PAYLOAD else outcome.payload or claim.payload
-                )
-                if (
-                    outcome.move in KEEPS_CLAIM
-                    or (group := self._claims.pop(claim.token, None)) is None
-                ):
-                    continue
-                self._processed += outcome.failed or outcome.move == "done"
-            ended[group] = ended.get(group, 0) + 1
-            self._failed += outcome.failed
+                payloads.append(payload := _payload(outcome))
+                size += len(payload) + len(outcome.report or b"")
+                is_over = outcome.move not in KEEPS_CLAIM
+                if group := self._claims.pop(claim.token, None) if is_over else None:
+                    self._processed += outcome.failed or outcome.move == "done"
+            if group:
+                ended[group] = ended.get(group, 0) + 1
+                self._failed += outcome.failed
+            if size > MAX_BYTES:
+                break
         self._processed += len(done)
         self._number += 1
 
@@ -172,9 +189,9 @@ class RedisConsumer:
         now = monotonic() * 1000
         token, at = self._next_token, 0
         while at < len(jobs):
-            lane_id, cost, queues, count = jobs[at].decode(), *jobs[at + 1 : at + 4]
-            lane = parse_lane_id(lane_id)
-            self._shares.claimed(group := LaneClaims(lane_id, lane, cost, queues, now, count))
+            id, cost, queues, count = jobs[at].decode(), *jobs[at + 1 : at + 4]
+            lane = parse_lane_id(id)
+            self._shares.claimed(group := LaneClaims(id, lane, cost, queues, now, count))
             at += 4 + count
             for payload in jobs[at - count : at]:
                 self._claims[token] = group
@@ -195,8 +212,17 @@ class RedisConsumer:
         await self._connection.close()
 
 
+def _payload(outcome: Outcome) -> bytes:
+    if outcome.move in NO_PAYLOAD:
+        return b""
+    is_sidekiqs = outcome.move in TO_A_SET and (outcome.lane or outcome.claim.lane).tenant is None
+    return (for_sidekiq if is_sidekiqs else without_args)(outcome.payload or outcome.claim.payload)
+
+
 def _move(outcome: Outcome) -> dict[str, object]:
     move: dict[str, object] = {"token": outcome.claim.token, "to": outcome.move}
+    if outcome.move in TO_A_SET:
+        move["destination"] = lane_id(outcome.lane or outcome.claim.lane)
     if outcome.move in ("done", "dead", "drop"):
         move["ending"] = outcome.how_it_ends()
     else:

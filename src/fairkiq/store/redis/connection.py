@@ -75,7 +75,9 @@ class RedisConnection:
             raise
 
     def _round_trip(self, command: RedisCommand) -> Any:
-        self._connection.send_packed_command([hiredis.pack_command(command.args)], False)
+        self._connection.send_packed_command(_packed(command), False)
+        for _ in command.before:
+            self._connection.read_response()
         return self._connection.read_response()
 
     def close(self) -> None:
@@ -130,7 +132,9 @@ class AsyncRedisConnection:
             raise
 
     async def _round_trip(self, command: RedisCommand) -> Any:
-        await self._connection.send_packed_command(hiredis.pack_command(command.args), False)
+        await self._connection.send_packed_command(_packed(command), False)
+        for _ in command.before:
+            await self._connection.read_response()
         return await self._connection.read_response()
 
     async def close(self) -> None:
@@ -139,6 +143,10 @@ class AsyncRedisConnection:
             with suppress(TimeoutError):  # TLS says goodbye, which a dead peer never answers
                 async with asyncio.timeout(GOODBYE):
                     await connection.disconnect()
+
+
+def _packed(command: RedisCommand) -> list[bytes]:
+    return [*map(hiredis.pack_command, command.before), hiredis.pack_command(command.args)]
 
 
 def _translate(error: BaseException, address: RedisAddress, sent: bool) -> FairkiqError:

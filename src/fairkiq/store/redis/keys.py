@@ -6,7 +6,7 @@ from fairkiq.job.outcome import Lane
 from fairkiq.job.util.text import escape, unescape
 from fairkiq.store.protocol import Group
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,21 @@ class Keys:
     estimates: str = "fairkiq:estimates:"
     idle_vtimes: str = "fairkiq:debts:"
     notify: str = "fairkiq:bell:"
+    woken: str = "fairkiq:woken"
     recent: str = "fairkiq:recent"
+    body: str = "fairkiq:body:"
+
+    # Tenants' scheduled, retrying and dead jobs
+    set: str = "fairkiq:set:"
+    payloads: str = "fairkiq:payloads:"
+    due: str = "fairkiq:due"
+    dead_ranks: str = "fairkiq:dead_ranks"
 
     # Pauses, weights and limits
     rules: str = "fairkiq:rules"
+    plans: str = "fairkiq:plans"
+    backlog: str = "fairkiq:backlog:"
+    delayed: str = "fairkiq:delayed:"
     running: str = "fairkiq:running"
     capped: str = "fairkiq:capped:"
     starts: str = "fairkiq:starts:"
@@ -53,12 +64,14 @@ class Keys:
     ended: str = "fairkiq:mail:"
     batch: str = "fairkiq:batch:"
     batches: str = "fairkiq:batches"
+    owned: str = "fairkiq:owned:"
 
     # Cron. Each but the first ends with an app's name.
     apps: str = "fairkiq:apps"
     cron: str = "fairkiq:cron:"
     ticks: str = "fairkiq:ticks:"
     declared: str = "fairkiq:declared:"
+    owners: str = "fairkiq:owners:"
     firing: str = "fairkiq:firing:"
     fired: str = "fairkiq:fired:"
 
@@ -74,12 +87,14 @@ class Keys:
     leases: str = "fairkiq:leases"
     worker: str = "fairkiq:worker:"
     claims: str = "fairkiq:claims:"
+    index: str = "fairkiq:index:"
     counted: str = "fairkiq:counted:"
     steady: str = "fairkiq:steady"
     done: str = "fairkiq:done:"
     sent: str = "fairkiq:sent:"
     queue_stats: str = "fairkiq:survey"
     format: str = "fairkiq:format"
+    migration: str = "fairkiq:migration"
 
     slot: str = "fairkiq:slot"
     """What every script declares, for a cluster or a proxy to route by. It never exists, so Redis

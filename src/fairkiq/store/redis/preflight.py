@@ -38,6 +38,12 @@ def parse_info(text: bytes) -> dict[str, str]:
 
 
 def check_format(stored: int, name: str) -> None:
+    if stored < FORMAT:
+        raise ConfigError(
+            f"Workers of an earlier fairkiq are running on Redis at {name}, and cannot read the "
+            f"storage format {FORMAT} that this one writes. Stop them first. One that was killed "
+            "counts until its lease expires. Producers may go on."
+        )
     if stored > FORMAT:
         raise ConfigError(
             f"Redis at {name} holds fairkiq's storage format {stored}, and this release reads "

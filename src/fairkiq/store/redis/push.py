@@ -6,13 +6,17 @@ from collections.abc import AsyncGenerator, Sequence
 from copy import copy
 from functools import partial
 
+from msgspec import structs
+
 from fairkiq.job.errors import StoreError
+from fairkiq.job.header import HEADER_START
 from fairkiq.job.outcome import EncodedJob, Rejection
 from fairkiq.job.util.forks import PerProcess
 from fairkiq.store.protocol import MAX_PUSH_BYTES, MAX_PUSH_JOBS
 from fairkiq.store.reconnect import Resends, uncertain
 from fairkiq.store.redis.address import RedisAddress
 from fairkiq.store.redis.admission import groups_of, rejections_in
+from fairkiq.store.redis.bodies import LARGE, NewBodies
 from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.connection import AsyncRedisConnection, SendCounter
 from fairkiq.store.redis.scripts import RedisCommand, Script
@@ -58,7 +62,20 @@ class RedisProducer:
 
 
 def _command(script: Script, counter: SendCounter, jobs: Sequence[EncodedJob]) -> RedisCommand:
-    return script(*counter.next(), *groups_of(jobs))
+    bodies = NewBodies()
+    jobs = [job if len(job.payload) <= LARGE else _split(job, bodies) for job in jobs]
+    command = script(*counter.next(), " ".join(bodies), *groups_of(jobs))
+    if bodies:
+        command.before = bodies.writes(script.keys)
+    return command
+
+
+def _split(job: EncodedJob, bodies: NewBodies) -> EncodedJob:
+    is_for_later = job.delay or job.at is not None or job.options.debounce
+    if job.remote or (is_for_later and job.lane.tenant is None):
+        return job  # it goes to one of Sidekiq's keys
+    payload = bodies.split(job.payload)
+    return structs.replace(job, payload=payload, has_header=payload.startswith(HEADER_START))
 
 
 async def _close_with_loop(connection: AsyncRedisConnection) -> AsyncGenerator[None]:

@@ -7,6 +7,7 @@ once. `KEY.name` becomes that key's name.
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from typing import Any
 from fairkiq.job.arguments.codec import encode
 from fairkiq.store.redis.keys import Keys
 
-Argument = bytes | str | int | float
+Argument = bytes | memoryview | str | int | float
 
 
 class Script:
     def __init__(self, name: str, keys: Keys) -> None:
+        self.keys = keys
         source = _expand(name, set())
         self.source = re.sub(r"\bKEY\.(\w+)", lambda key: json.dumps(getattr(keys, key[1])), source)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
@@ -27,17 +29,19 @@ class Script:
     def __call__(self, *args: Argument) -> RedisCommand:
         return RedisCommand(*self._head, *args, script=self)
 
-    def request(self, *payloads: bytes, **fields: Any) -> RedisCommand:
+    def request(self, *payloads: bytes | memoryview, **fields: Any) -> RedisCommand:
         """Named fields as JSON, then payloads, which Lua must never decode."""
         return self(encode(fields), *payloads)
 
 
 class RedisCommand:
-    __slots__ = ("args", "script")
+    __slots__ = ("args", "before", "script")
 
     def __init__(self, *args: Argument, script: Script | None = None) -> None:
         self.args: Any = args
         self.script = script
+        self.before: Sequence[Any] = ()
+        """Commands that go first in the same round trip, and whose replies are not needed."""
 
     def with_source(self) -> RedisCommand:
         """For a Redis that has forgotten the script."""

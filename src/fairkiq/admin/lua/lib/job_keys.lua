@@ -1,9 +1,9 @@
--- A key is one key that holds jobs. Its kind is "lane", "Sidekiq list", "held", or "set" for Sidekiq's
--- sorted sets, whose name is their key. Positions count from 0 at the job that would leave first.
---include basics
+-- The keys that hold jobs. Their kind is "lane", "sidekiq_list", "held", or "set" for those of
+-- lib/sets.lua. Positions count from 0 at the job that would leave first.
+--include sets
 
 local function job_key(kind, name)
-  return (kind == 'lane' and KEY.lane or kind == 'sidekiq_list' and KEY.sidekiq_list or kind == 'held' and KEY.held or '') .. name
+  return kind == 'set' and SIDEKIQ_SET[name] or (kind == 'lane' and KEY.lane or kind == 'held' and KEY.held or KEY.sidekiq_list) .. name
 end
 
 local function is_list(kind) return kind == 'lane' or kind == 'sidekiq_list' end

@@ -11,7 +11,7 @@ load_features()
 local MAX_JOBS, MAX_BYTES, STEP = 500, 1000000, 20
 local request = cjson.decode(ARGV[1])
 local record = KEY.job .. request.jid
-local state, place = unpack(redis.call('HMGET', record, 'state', 'place'))
+local state, place, number = unpack(redis.call('HMGET', record, 'state', 'place', 'number'))
 if not place then return {state} end
 
 local is_new = redis.call('HSETNX', record, 'cancel', state == 'running' and 'during' or 'before') == 1
@@ -25,45 +25,46 @@ if state == 'running' then
   return {'cancelled'}
 end
 
--- Each reads the jobs from `from` on, counting from the front or with `back` from the back.
-local read, remove, payload_at
 if state == 'scheduled' or state == 'retrying' then
-  local set = state == 'scheduled' and KEY.schedule or KEY.retry
-  function read(from, back)
-    return back and {} or redis.call('ZRANGE', set, place, place, 'BYSCORE', 'LIMIT', from, STEP)
+  local set = state == 'scheduled' and 'schedule' or 'retry'
+  local member = find_in_set(set, place, request.jid)
+  if member then
+    local header = header_of(payload_of(member))
+    remove_from_set(set, {member})
+    finish(header, 'cancelled')
   end
-  function remove(payload) redis.call('ZREM', set, payload) end
-else
-  local is_held, is_lane = state == 'held', parse_lane(place)
-  local key = (is_held and KEY.held or is_lane and KEY.lane or KEY.sidekiq_list) .. place
-  function read(from, back)
-    local first = back and -from - STEP or from
-    return redis.call(is_held and 'ZRANGE' or 'LRANGE', key, first, first + STEP - 1)
-  end
-  function remove(entry, back)
-    if is_held then
-      redis.call('ZREM', key, entry)
-      forget_group_if_empty(place)
-    else
-      redis.call('LREM', key, back and -1 or 1, entry)
-      if is_lane then forget_lane_if_empty(place) end
-    end
-  end
-  payload_at = is_held and held_payload_at
+  return {'cancelled'}
 end
 
+local is_held, is_lane = state == 'held', parse_lane(place)
+local key = (is_held and KEY.held or is_lane and KEY.lane or KEY.sidekiq_list) .. place
+
+local function end_if_it_is(entry, back)
+  local header = is_job(entry, request.jid, is_held and held_payload_at(entry) or 1)
+  if not header then return end
+  if is_held then
+    redis.call('ZREM', key, entry)
+    forget_group_if_empty(place)
+  else
+    redis.call('LREM', key, back and -1 or 1, entry)
+    if is_lane then forget_lane_if_empty(place) end
+  end
+  finish(header, 'cancelled')
+  return true
+end
+
+local numbered = is_held and number and redis.call('ZRANGE', key, number, number, 'BYSCORE')[1]
+if numbered and end_if_it_is(numbered) then return {'cancelled'} end
+
+-- A list has no index, so it is searched from both ends.
 local bytes = 0
 for from = request.skip, request.skip + MAX_JOBS - 1, STEP do
   if bytes > MAX_BYTES then return {'cancelled', from} end
   for _, back in ipairs({false, true}) do
-    local entries = read(from, back)
+    local first = back and -from - STEP or from
+    local entries = redis.call(is_held and 'ZRANGE' or 'LRANGE', key, first, first + STEP - 1)
     for _, entry in ipairs(entries) do
-      local header = is_job(entry, request.jid, payload_at and payload_at(entry) or 1)
-      if header then
-        remove(entry, back)
-        finish(header, 'cancelled')
-        return {'cancelled'}
-      end
+      if end_if_it_is(entry, back) then return {'cancelled'} end
       bytes = bytes + #entry
     end
     if #entries < STEP and not back then return {'cancelled'} end

@@ -21,7 +21,7 @@ local MAX_HOPS = 8
 
 local request = cjson.decode(ARGV[1])
 local worker = KEY.worker .. request.worker
-local state = redis.call('HMGET', worker, 'exchange', 'expires', 'cancels', 'accounts')
+local state = redis.call('HMGET', worker, 'exchange', 'expires', 'cancels', 'accounts', 'index')
 if not state[1] then return nil end
 
 if request.number <= tonumber(state[1]) then
@@ -54,7 +54,7 @@ if request.charges then
 end
 
 -- Even for a full worker, whose accounts must be measured against who waits now.
-local claim = tonumber(state[2]) > now() and claim_jobs(request, accounts, corrections) or {reply = {}, cancels = ''}
+local claim = tonumber(state[2]) > now() and claim_jobs(request, accounts, state[5], corrections) or {reply = {}, cancels = ''}
 if claim.accounts and next(claim.accounts) then
   redis.call('HSET', worker, 'accounts', cmsgpack.pack(claim.accounts))
 elseif state[4] then

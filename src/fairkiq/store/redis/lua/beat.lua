@@ -8,7 +8,7 @@
 --include steady
 
 local SIDEKIQ_TTL = 60
-local MAX_SHOWN_PAYLOAD = 100000
+local MAX_SHOWN_PAYLOAD = 32000
 
 local request = cjson.decode(ARGV[1])
 
@@ -19,13 +19,15 @@ local function show_work(identity)
     if redis.call('HSTRLEN', claims, token) <= MAX_SHOWN_PAYLOAD then
       local record = redis.call('HGET', claims, token)
       local started, _, lane, payload_at = read_claim(record)
-      fields[#fields + 1] = token
-      -- The payload goes in as a string, which is not decoded.
-      fields[#fields + 1] = cjson.encode({
-        queue = (select(3, parse_lane(lane))),
-        payload = string.sub(record, payload_at),
-        run_at = math.floor(started),
-      })
+      if not (header_of(record, payload_at) or {}).body then
+        fields[#fields + 1] = token
+        -- The payload goes in as a string, which is not decoded.
+        fields[#fields + 1] = cjson.encode({
+          queue = (select(3, parse_lane(lane))),
+          payload = string.sub(record, payload_at),
+          run_at = math.floor(started),
+        })
+      end
     end
   end
   for _, suffix in ipairs({':work', ':workers'}) do -- Sidekiq renamed it in 6.4.2

@@ -13,6 +13,7 @@ if not expires or (request.if_expired and expires > now()) then return nil end
 flush_counters(request.worker, request.day)
 local declared = redis.call('HGET', KEY.worker .. request.worker, 'declared') or '{}'
 local process = KEY.process .. request.worker
+forget_queue_index(request.worker)
 redis.call('DEL', KEY.worker .. request.worker, process, process .. ':work', process .. ':workers')
 redis.call('SREM', KEY.processes, request.worker)
 redeclare(cjson.decode(declared), false)

@@ -2,6 +2,7 @@
 -- end a run, those that will be retried, and the dead. A batch inside another is one member.
 -- Fields:
 --   total, succeeded, cancelled, gone (dead, and beyond reviving), description, created_at, parent
+--   tenants (those that it was made for, with spaces between)
 --   closed, aborted, doomed (a member has ended badly), complete, over
 --   on_complete, on_success, on_death: "<delay> <destination>\n<payload>", until it is enqueued
 -- None of it expires while a callback can still come, since that is a payload.
@@ -21,6 +22,12 @@ end
 function keep_batch(batch, due)
   while batch and redis.call('ZADD', KEY.batches, 'XX', 'GT', 'CH', due, batch) == 1 do
     batch = redis.call('HGET', KEY.batch .. batch, 'parent')
+  end
+end
+
+function set_batch_owners(batch, expires)
+  for tenant in string.gmatch(redis.call('HGET', KEY.batch .. batch, 'tenants') or '', '%S+') do
+    set_owner(tenant, 'batch ' .. batch, expires)
   end
 end
 
@@ -67,6 +74,7 @@ function advance(batch)
     redis.call('HDEL', key, 'on_success', 'on_death')
     redis.call('HSET', key, 'over', 1)
     redis.call('EXPIRE', key, OVER_SECONDS)
+    set_batch_owners(batch, now() + OVER_SECONDS)
     redis.call('ZREM', KEY.batches, batch)
   end
 
@@ -92,6 +100,7 @@ function member_ran(batch, member, stage, count, due)
 end
 
 local function forget_batch(batch)
+  set_batch_owners(batch, 0)
   for _, stage in ipairs(STAGES) do redis.call('UNLINK', members(batch, stage)) end
   redis.call('UNLINK', KEY.batch .. batch)
   redis.call('ZREM', KEY.batches, batch)

@@ -1,6 +1,7 @@
 -- One app's cron schedules: a hash of "<timing>\n<entry>" by name, their next ticks, and for
 -- those declared in code, when a worker last declared them.
 --include basics
+--include owned
 
 local request = cjson.decode(ARGV[1])
 local entries, ticks, declared = KEY.cron .. request.app, KEY.ticks .. request.app, KEY.declared .. request.app
@@ -21,7 +22,18 @@ local function set_schedule(name, entry, first_tick)
   return true
 end
 
+-- For a schedule that was added at run time. `tenant` is "" for none.
+local function set_schedule_owner(name, tenant)
+  local owners, member = KEY.owners .. request.app, 'cron ' .. request.app .. ' ' .. name
+  local before = redis.call('HGET', owners, name)
+  if before then set_owner(before, member, 0) end
+  if tenant == '' then return redis.call('HDEL', owners, name) end
+  set_owner(tenant, member, math.huge)
+  redis.call('HSET', owners, name, tenant)
+end
+
 local function remove_schedule(name)
+  set_schedule_owner(name, '')
   local removed = redis.call('HDEL', entries, name)
   redis.call('ZREM', ticks, name)
   redis.call('ZREM', declared, name)

@@ -1,26 +1,70 @@
--- Counts a tenant's waiting jobs, for max_backlog.
+-- Counts the jobs that a tenant has yet to run, in constant time.
+--
+-- KEY.delayed always has the number of its scheduled and retrying jobs, by scope. KEY.backlog is a
+-- cache, made for a tenant when an enqueue first meets its max_backlog. It has the size of each of its
+-- lanes and held groups, by key, and their sums, by scope.
 --include rules
 
--- The jobs that wait in a tenant's scope: in lanes, and held.
-local function backlog(scope)
-  local waiting, held = 0, 0
-  for _, lane in ipairs(by_prefix(KEY.lanes, scope, nil, -1)) do
-    waiting = waiting + redis.call('LLEN', KEY.lane .. lane)
+local BACKLOG_LASTS, BACKLOG_PAGE = 3600, 5000
+local has_backlog_cache = {}
+
+local function count_delayed(tenant, counts)
+  for queue, count in pairs(counts) do
+    for _, scope in ipairs({tenant_scopes(tenant, queue)}) do
+      if redis.call('HINCRBY', KEY.delayed .. tenant, scope, count) <= 0 then redis.call('HDEL', KEY.delayed .. tenant, scope) end
+    end
   end
-  for _, group in ipairs(by_prefix(KEY.holds, scope, nil, -1)) do
-    held = held + redis.call('ZCARD', KEY.held .. group)
-  end
-  return waiting, held
 end
+
+-- Brings some of one tenant's lanes or groups up to date in the cache. Doing it twice does no harm.
+local function cache_sizes(tenant, prefix, ids)
+  local cache, keys, fields, changes = KEY.backlog .. tenant, {}, {}, {}
+  for i, id in ipairs(ids) do keys[i] = prefix .. id end
+  for i, cached in ipairs(call_many('HMGET', cache, keys)) do
+    local size, queue = redis.call(prefix == KEY.lane and 'LLEN' or 'ZCARD', keys[i]), string.match(ids[i], '|([^|]*)|')
+    changes[queue] = (changes[queue] or 0) + size - (cached or 0)
+    if size > 0 then fields[#fields + 1], fields[#fields + 2] = keys[i], size else redis.call('HDEL', cache, keys[i]) end
+  end
+  call_many('HSET', cache, fields)
+  for queue, change in pairs(changes) do
+    for _, scope in ipairs({tenant_scopes(tenant, queue)}) do redis.call('HINCRBY', cache, scope, change) end
+  end
+end
+
+-- Call it whenever a lane (with KEY.lane) or a held group (with KEY.held) has changed in size.
+local function recount(prefix, id)
+  local tenant = string.byte(id) ~= 124 and has_rules() and string.match(id, '^[^|]*') -- | for no tenant
+  if not tenant then return end
+  if has_backlog_cache[tenant] == nil then has_backlog_cache[tenant] = redis.call('EXISTS', KEY.backlog .. tenant) == 1 end
+  if has_backlog_cache[tenant] then cache_sizes(tenant, prefix, {id}) end
+end
+
+-- Makes the cache, or adds the next page of lanes to it. `after` is the last lane so far, or "" once
+-- it has them all.
+local function fill_backlog_cache(tenant)
+  local cache = KEY.backlog .. tenant
+  local after = redis.call('HGET', cache, 'after')
+  if not after then cache_sizes(tenant, KEY.held, by_prefix(KEY.holds, tenant .. '|', nil, -1)) end
+  if after ~= '' then
+    local lanes = by_prefix(KEY.lanes, tenant .. '|', after, BACKLOG_PAGE)
+    cache_sizes(tenant, KEY.lane, lanes)
+    redis.call('HSET', cache, 'after', lanes[BACKLOG_PAGE] or '')
+  end
+  redis.call('EXPIRE', cache, BACKLOG_LASTS)
+  has_backlog_cache[tenant] = true
+end
+
+-- The cache is kept up only while there are rules, so it must not outlast the one that it serves.
+local function forget_backlog_cache(tenant) redis.call('UNLINK', KEY.backlog .. tenant) end
 
 -- How many of `count` new jobs fit under the tenant's max_backlog.
 local function backlog_room(tenant, queue, count)
-  for _, scope in ipairs({tenant_scopes(tenant, queue)}) do
-    local most = rule(scope).max_backlog
-    if most then
-      local waiting, held = backlog(scope)
-      count = math.min(count, math.max(0, most - waiting - held))
-    end
+  local whole, here = tenant_scopes(tenant, queue)
+  local limits = {[whole] = tenant_term(tenant, 'max_backlog'), [here] = rule(here).max_backlog}
+  if next(limits) then fill_backlog_cache(tenant) end
+  for scope, most in pairs(limits) do
+    local queued, delayed = redis.call('HGET', KEY.backlog .. tenant, scope), redis.call('HGET', KEY.delayed .. tenant, scope)
+    count = math.min(count, math.max(0, most - (queued or 0) - (delayed or 0)))
   end
   return count
 end

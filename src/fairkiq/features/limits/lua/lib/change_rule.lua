@@ -27,6 +27,7 @@ local function change_rules(changes_by_scope)
         -- Removing a limit can uncover another, so any change to one may bring a cap.
         new_cap = new_cap or string.find(name, 'limit') ~= nil
         if not queue then prefixes[scope] = true end
+        if name == 'max_backlog' then forget_backlog_cache(string.match(scope, '^[^|]*')) end
         if string.find(name, 'tenant_limit') then prefixes[''] = true end
       end
     end

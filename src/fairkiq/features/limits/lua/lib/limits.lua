@@ -148,6 +148,7 @@ local function release_slots(worker, tokens)
     elseif has_cap(here_limit) then
       unpark(here)
     end
+    if has_cap(queue_limit(queue)) and redis.call('ZSCORE', KEY.ready, queue) then announce(queue) end
     freed_queues[queue] = true
   end
 end

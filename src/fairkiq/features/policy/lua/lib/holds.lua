@@ -2,6 +2,7 @@
 -- A group's id is tenant|queue|job. Its jobs are members "<number> <priority> <payload>" of a
 -- sorted set, scored by that number. KEY.reviews has, for each queue, when to ask about each group.
 --include basics
+--include backlog
 
 local MAX_INVALIDATIONS = 1000 -- a reader that gets this many may have missed some
 
@@ -13,11 +14,14 @@ local function hold(group, priority, payload, review_in)
   redis.call('ZADD', KEY.holds, 0, group)
   redis.call('ZADD', KEY.reviews .. queue, 'LT', now() + review_in, group)
   redis.call('ZADD', KEY.held .. group, number, string.format('%d %s ', number, priority) .. payload)
+  recount(KEY.held, group)
+  return number
 end
 
 local function held_payload_at(member) return string.match(member, '^%d+ %S+ ()') end
 
 local function forget_group_if_empty(group)
+  recount(KEY.held, group)
   if redis.call('EXISTS', KEY.held .. group) == 1 then return end
   local _, queue = parse_group(group)
   redis.call('ZREM', KEY.holds, group)

@@ -1,9 +1,16 @@
 -- Chooses between rivals. One that is below its floor goes first, and otherwise the one whose lanes
 -- are furthest behind. queues.lua describes the accounts, and declares these names.
 local FADE = 0.9
-local MAX_OWED = 1000
 local MAX_UNCONTENDED_LEAD = 3000
 local MAX_LANES, FEW_LANES = 1000, 8
+
+local time_due = 0 -- to each unit of the rivals' weight, in this call
+
+local function is_resting_rival(claim, lane)
+  local _, _, queue, priority = parse_lane(lane)
+  return tonumber(priority) == claim.rivals.rank and redis.call('HEXISTS', KEY.index .. claim.worker, queue) == 1
+    and cmsgpack.unpack(redis.call('HGET', KEY.index .. claim.worker, queue))[1] == claim.rivals.rank
+end
 
 -- In how many queues the tenant has work that this worker could take now. That takes a look at each
 -- of its lanes, so a worker counts a tenant with many only once a second.
@@ -16,7 +23,8 @@ function count_queues(claim, tenant)
     count = 0
     for _, lane in ipairs(lanes) do
       local level = string.sub(lane, #tenant + 2)
-      if rivals.levels[level] and (not has_rules() or redis.call('ZSCORE', KEY.ranking .. level, tenant)) then
+      local is_rival = rivals.levels[level] or rivals.resting and is_resting_rival(claim, lane)
+      if is_rival and (not has_rules() or redis.call('ZSCORE', KEY.ranking .. level, tenant)) then
         count = count + 1
       end
     end
@@ -55,6 +63,7 @@ local function set_surplus(queue, surplus) queue.surplus = queue.is_rival and su
 -- Gives each queue its share of the `time` that the rivals have taken in this call.
 function accrue_floors(queues, rivals)
   if rivals.time == 0 then return end
+  time_due = time_due + rivals.time / rivals.weight
   for _, queue in ipairs(queues) do set_surplus(queue, queue.surplus - rivals.time * queue.share) end
 end
 
@@ -70,6 +79,7 @@ function correct_accounts(queues, rivals, corrections)
     end
   end
   for _, queue in ipairs(rivals) do time = time + queue.correction end
+  if time ~= 0 then time_due = time_due + time / rivals.weight end
   for _, queue in ipairs(queues) do
     local own, floor = queue.correction, time * queue.share
     local surplus = queue.surplus + own - (queue.surplus == 0 and math.max(floor, 0) or floor)
@@ -120,11 +130,16 @@ end
 
 -- The accounts for the next call, which count from the rival that is furthest behind. With no rival
 -- they count from `last_vtime`, since queues may be parked behind one tenant's limit.
+-- It also returns how far that clock has moved, and the time that each unit of weight was due.
 function close_accounts(queues, rivals, last_vtime)
   local accounts, behind = {}, furthest_behind(rivals)
-  if not behind and redis.call('EXISTS', KEY.lanes) == 0 then return accounts end
+  local clock = math.min(behind and behind.lead / behind.weight or math.huge, rivals.resting and rivals.resting.vtime or math.huge)
+  local most = math.huge
+  if clock == math.huge then
+    if redis.call('EXISTS', KEY.lanes) == 0 then return accounts, 0, 0 end
+    clock, most = last_vtime, MAX_UNCONTENDED_LEAD
+  end
   accrue_floors(queues, rivals)
-  local clock, most = behind and behind.lead / behind.weight or last_vtime, behind and math.huge or MAX_UNCONTENDED_LEAD
   for _, queue in ipairs(queues) do
     local lead = math.min(queue.lead - clock * queue.weight, most * queue.weight)
     local surplus = math.max(queue.surplus, -MAX_OWED) -- more is owed only while long jobs hold the slots
@@ -132,5 +147,5 @@ function close_accounts(queues, rivals, last_vtime)
       accounts[queue.name] = {math.max(lead, 0), queue.scale, surplus, queue.floor}
     end
   end
-  return accounts
+  return accounts, clock, time_due
 end

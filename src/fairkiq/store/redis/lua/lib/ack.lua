@@ -10,22 +10,23 @@ local ENDS = {done = true, dead = true, drop = true}
 -- Each returns the job's new state and place; one with no place goes back to its lane.
 local function retry(move, header)
   local score = string.format('%.6f', now() + move.delay)
-  redis.call('ZADD', KEY.retry, score, move.payload)
+  add_to_set('retry', move.destination, {score, move.payload})
   if header and header.lock then renew_lock(header, move.delay) end
   if header and header.record then redis.call('HSET', header.record, 'report', move.report or '') end
   if header and header.batch then member_ran(header.batch, header.jid, 'retrying', nil, now() + move.delay) end
   return 'retrying', score
 end
 
-local function hold_unless_invalidated(move, lane)
+local function hold_unless_invalidated(move, lane, header)
   local tenant, _, _, priority = parse_lane(lane)
   if is_invalidated(tenant, move.version) then return end
-  hold(move.group, priority, move.payload, move.delay)
+  local number = hold(move.group, priority, move.payload, move.delay)
+  if header and header.record then redis.call('HSET', header.record, 'number', number) end
   return 'held', move.group
 end
 
--- Carries out request.moves, each {token, to, delay, ending, report, group, version, is_new} as
--- far as they apply; see job/outcome.py. ARGV[i + 1] is the payload of the i-th.
+-- Carries out request.moves, each {token, to, destination, delay, ending, report, group, version,
+-- is_new} as far as they apply; see job/outcome.py. ARGV[i + 1] is the payload of the i-th.
 -- Returns the number of claims that have ended. If `ran`, the jobs had started, so their starts
 -- are not refunded to any rate limit.
 local function move_jobs(request, ran)
@@ -46,16 +47,17 @@ local function move_jobs(request, ran)
       elseif tracked and (not ENDS[to] or move.ending == 'failed') and redis.call('HEXISTS', tracked, 'cancel') == 1 then
         finish(header, 'cancelled')
       elseif ENDS[to] then
-        if to == 'dead' then move_to_dead(move.payload, request.dead) end
+        if to == 'dead' then move_to_dead(move.destination, move.payload, request.dead) end
         if header then finish(header, move.ending, move.report, to == 'dead') end
       else
         local state, place
         if to == 'retry' then state, place = retry(move, header) end
-        if to == 'hold' then state, place = hold_unless_invalidated(move, lane) end
+        if to == 'hold' then state, place = hold_unless_invalidated(move, lane, header) end
         if move.is_new and header and header.lock_until == 'start' then relock(header) end
         if not state then returned[#returned + 1] = {lane, move.payload} end
         if tracked then locate(header, state or 'waiting', place or lane, move.delay) end
       end
+      if header and move.destination then delete_body_unless_in(header, move.payload) end
       if to ~= 'checkpoint' and to ~= 'progress' then ended[#ended + 1] = move.token end
     end
   end

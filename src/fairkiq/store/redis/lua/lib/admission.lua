@@ -14,20 +14,20 @@ local function admit_groups(at)
     local time = due ~= '' and tonumber(due) + (string.sub(due, 1, 1) == '+' and now() or 0)
     local later = time and time > now()
     local room = tenant and tenant ~= '' and has_rules() and backlog_room(tenant, queue, count) or count
-    if later and room > 0 then room = count end -- they add nothing to the backlog yet
 
     local first = at + 3
     if header_of(ARGV[first]) then
       for i = 0, count - 1 do
-        local rejection = admit_with_header(destination, ARGV[first + i], later and in_order(time) or nil, room > 0)
-        if rejection then rejected[#rejected + 1] = position + i .. '=' .. rejection else room = room - 1 end
+        local rejection, has_grown = admit_with_header(destination, ARGV[first + i], later and in_order(time) or nil, room > 0)
+        if rejection then rejected[#rejected + 1] = position + i .. '=' .. rejection end
+        if has_grown then room = room - 1 end
       end
     else
       for i = room, count - 1 do rejected[#rejected + 1] = position + i .. '=backlog' end
       if later then
         local entries = {}
         for i = first, first + room - 1 do entries[#entries + 1], entries[#entries + 2] = in_order(time), ARGV[i] end
-        call_many('ZADD', KEY.schedule, entries)
+        add_to_set('schedule', destination, entries)
       else
         deliver(destination, ARGV, first, first + room - 1)
       end

@@ -3,7 +3,8 @@
 --include queues
 --include ranking
 
-local MAX_PARKED = 300 -- in one call; the worker comes straight back for more
+local MAX_PARKED, MAX_BYTES = 300, 1000000 -- in one call; the worker comes straight back for more
+local MAX_TURN = 64 -- jobs, whose size is not known until they have been read
 local MAX_PASSED = 50 -- levels of one queue, in the search for a job that may have a spare slot
 
 local function priority_below(queue)
@@ -17,13 +18,15 @@ local function serve(claim, turn, want)
   if has_rules() then
     local opens_at
     want, opens_at = queue_room(queue.name, want)
-    claim.wake_at = math.min(claim.wake_at, opens_at or math.huge)
+    claim.wake_at, queue.opens_at = math.min(claim.wake_at, opens_at or math.huge), opens_at
     if want == 0 then
       queue.rank = false
       return false
     end
   end
+  local before = claim.token
   local level_is = take(claim, turn, want)
+  queue.was_served = queue.was_served or claim.token > before
   local priority = level_is == 'empty' and close_level(queue.name, string.format('%d', queue.priority))
   if turn.advance and not priority then -- a lower priority does not pay for a higher one
     claim.last_vtime = queue.lead / queue.weight
@@ -39,10 +42,10 @@ local function serve(claim, turn, want)
 end
 
 local function take_turns(claim, queues, stop)
-  while claim.rivals[1] and claim.token < stop and claim.parked < MAX_PARKED do
+  while claim.rivals[1] and claim.token < stop and claim.parked < MAX_PARKED and claim.bytes < MAX_BYTES do
     local rivals = claim.rivals
     local turn = rivals[2] and next_turn(rivals) or {queue = rivals[1], lag = math.huge, time = math.huge}
-    if not serve(claim, turn, stop - claim.token) then
+    if not serve(claim, turn, math.min(stop - claim.token, MAX_TURN)) then
       for i = #rivals, 1, -1 do
         if rivals[i] == turn.queue then table.remove(rivals, i) end
       end
@@ -61,18 +64,18 @@ end
 --   accounts    the worker's accounts for the next call, if it needs any
 --   is_full     whether the worker got all that it wanted
 --   has_passed  whether it left jobs for want of a slot that is not spare
-local function claim_jobs(request, accounts, corrections)
+local function claim_jobs(request, accounts, index, corrections)
   local claim = {
     worker = request.worker, token = request.token, strict = request.strict,
-    started = string.format('%.6f', now()), reply = {}, parked = 0, wake_at = math.huge,
+    started = string.format('%.6f', now()), reply = {}, parked = 0, bytes = 0, wake_at = math.huge,
     last_vtime = 0, cancels = '', trials = math.floor(request.want / 10),
     spare = request.slow_room and spare_slots(request.slow_room, request.running, request.is_slow),
     keeps_accounts = false, rivals = false, is_contested = false, is_full = false, wait = false, accounts = false,
   }
   if has_rules() then run_timers() end
 
-  local queues, stop = load_queues(claim, accounts, request.slow), request.token + request.want
-  local is_alone = #queues == 0 or #queues == 1 and queues[1].rank
+  local queues, stop = load_queues(claim, request, accounts, index), request.token + request.want
+  local is_alone = not claim.index and (#queues == 0 or #queues == 1 and queues[1].rank)
   claim.keeps_accounts = not (is_alone or claim.strict)
   if claim.keeps_accounts then load_accounts() end
   find_rivals(claim, queues)
@@ -80,11 +83,16 @@ local function claim_jobs(request, accounts, corrections)
   take_turns(claim, queues, stop)
 
   claim.is_full = claim.token == stop
-  if has_rules() and not claim.is_full then
+  local has_more = claim.rivals[1] or claim.has_unseen or claim.resting and not claim.has_passed
+  if not claim.is_full and has_more then
+    claim.wake_at = 0
+  elseif not claim.is_full and has_rules() then
     local timer = tonumber(redis.call('ZRANGE', KEY.timers, 0, 0, 'WITHSCORES')[2]) or math.huge
-    claim.wake_at = claim.rivals[1] and 0 or math.min(claim.wake_at, timer)
+    claim.wake_at = math.min(claim.wake_at, timer)
   end
   claim.wait = claim.wake_at < math.huge and math.max(0, math.ceil((claim.wake_at - now()) * 1000))
-  claim.accounts = claim.keeps_accounts and close_accounts(queues, claim.rivals, claim.last_vtime)
+  local closed, vtime, time = {}, 0, 0
+  if claim.keeps_accounts then closed, vtime, time = close_accounts(queues, claim.rivals, claim.last_vtime) end
+  if claim.index then rest_queues(claim, queues, closed, vtime, time) else claim.accounts = closed end
   return claim
 end

@@ -2,6 +2,7 @@
 -- payload has left its place.
 -- Endings: done, discarded, expired, replaced, failed, cancelled.
 function finish(header, ending, report, is_dead)
+  if not is_dead then delete_body(header) end
   if header.lock then unlock(header) end
   if header.record then close_record(header, ending, report) end
   if header.batch and is_dead then

@@ -3,8 +3,26 @@
 -- Jobs join a lane on the left and leave on the right. Every lane that has jobs is in KEY.lanes;
 -- one that is not also in its ranking is parked behind a rule.
 --include basics
+--include backlog
+
+local MANY_QUEUES = 16 -- with work. Past this, workers may not look at each; see queue_index.lua
+
+-- Logs that a queue may have work that it did not have.
+local function announce(queue)
+  if redis.call('ZCARD', KEY.ready) > MANY_QUEUES then
+    local latest = redis.call('ZRANGE', KEY.woken, '-1', '-1', 'WITHSCORES')[2] or 0
+    redis.call('ZADD', KEY.woken, math.max(latest + 1, math.floor(now() * 1e6)), queue)
+  end
+end
+
+local function forget_queue_index(worker)
+  local key = KEY.index .. worker
+  redis.call('UNLINK', key, key .. ':lead', key .. ':floor', key .. ':opens')
+  redis.call('HDEL', KEY.worker .. worker, 'index')
+end
 
 local function notify(queue, hops)
+  announce(queue)
   if redis.call('EXISTS', KEY.notify .. queue) == 0 then
     redis.call('LPUSH', KEY.notify .. queue, hops or 1)
   end
@@ -49,6 +67,7 @@ local function close_level(queue, priority)
     redis.call('ZADD', KEY.ready, next_priority, queue)
   else
     redis.call('ZREM', KEY.ready, queue)
+    redis.call('ZREM', KEY.woken, queue)
     redis.call('DEL', KEY.notify .. queue)
   end
   return next_priority
@@ -56,6 +75,7 @@ end
 
 -- For a lane that has lost jobs other than to a claim.
 local function forget_lane_if_empty(lane)
+  recount(KEY.lane, lane)
   if redis.call('EXISTS', KEY.lane .. lane) == 1 then return end
   local tenant, level, queue, priority = parse_lane(lane)
   redis.call('ZREM', KEY.lanes, lane)
@@ -74,6 +94,7 @@ local function fill_lane(command, lane, payloads, first, last)
       rank_lane(lane, true)
     end
   end
+  recount(KEY.lane, lane)
 end
 
 -- A destination is a lane, or the bare name of a queue whose Sidekiq list takes the jobs.

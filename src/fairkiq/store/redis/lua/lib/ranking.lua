@@ -45,16 +45,16 @@ local function read_lane(claim, records, id, lane)
   local prefix = format('%s %d %s\n', claim.started, lane.cost, id)
   local reply, tokens = claim.reply, has_rules() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3], reply[#reply + 4] = id, lane.cost, lane.queues, lane.count
-  local replied, recorded, before = #reply, #records, claim.token - 1
+  local replied, recorded, before, bytes = #reply, #records, claim.token - 1, 0
   for i = 1, lane.count do
     local token, payload = format('%d', before + i), payloads[lane.count - i + 1]
-    reply[replied + i] = payload
+    reply[replied + i], bytes = payload, bytes + #payload
     records[recorded + 2 * i - 1], records[recorded + 2 * i] = token, prefix .. payload
     if tokens then tokens[i] = token end
     local header = byte(payload, 3) == F and header_of(payload)
     if header then start_with_header(claim, token, header) end
   end
-  claim.token = claim.token + lane.count
+  claim.token, claim.bytes = claim.token + lane.count, claim.bytes + bytes
   if tokens then admit(claim.worker, id, tokens, claim.started) end
   return dry
 end
@@ -99,7 +99,10 @@ local function take(claim, turn, want)
   -- The destination first: a script that fails half-way is not rolled back.
   call_many('HSET', KEY.claims .. claim.worker, records)
   for _, lane in ipairs(lanes) do
-    if lane.id then redis.call('LTRIM', KEY.lane .. lane.id, '0', format('%d', -lane.count - 1)) end
+    if lane.id then
+      redis.call('LTRIM', KEY.lane .. lane.id, '0', format('%d', -lane.count - 1))
+      recount(KEY.lane, lane.id)
+    end
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)

@@ -1,0 +1,1 @@
+"""Brings a store that an earlier release wrote up to the current format."""
