@@ -32,7 +32,8 @@ async def test_a_store_of_each_format_opens_whole(make_app, store, number):
 
     _, unique, _ = stored.define(app, note)
     admin, paused = app.admin, app.admin.tenant("paused")
-    assert {place: sorted(job.args[0] for job in admin.jobs(place)) for place in PLACES} == PLACES
+    places = PLACES | ({"scheduled": ["large", "scheduled"]} if number > 1 else {})
+    assert {place: sorted(job.args[0] for job in admin.jobs(place)) for place in places} == places
     assert [(one.name, one.tz, one.args) for one in admin.cron.list()] == [
         ("yearly", "Europe/Berlin", ["cron"])
     ]
@@ -46,16 +47,20 @@ async def test_a_store_of_each_format_opens_whole(make_app, store, number):
     paused.resume()
     assert admin.jobs("dead").retry() == 1
     async with app.worker(lease=1):
-        await until(lambda: len(runs) == 9 and not store.pending())
+        await until(lambda: len(runs) == 8 + number and not store.pending("fairkiq:migration"))
         await asyncio.gather(*(ref.aresult(30) for ref in records))
 
     ordinary = (None, 0, 1, {}, 0, None)
+    acme = "acme" if number > 1 else None
+    if number > 1:
+        assert runs.pop("large") == (acme, 0, 1, {}, stored.LARGE, None)
     assert runs == {
         "waiting": ("a|b é", 5, 1, {"trace": 2**63 - 1}, Decimal("1.10"), None),
         "callback": ("a|b é", *ordinary[1:]),
         "paused": ("paused", *ordinary[1:]),
         "held": ("suspended", 2, *ordinary[2:]),
         "running": (*ordinary[:-1], 41),
-        "retrying": (None, 0, 2, *ordinary[3:]),
-        **dict.fromkeys(("scheduled", "from Ruby", "dead"), ordinary),
+        "retrying": (acme, 0, 2, *ordinary[3:]),
+        "dead": (acme, *ordinary[1:]),
+        **dict.fromkeys(("scheduled", "from Ruby"), ordinary),
     }

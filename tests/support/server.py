@@ -118,6 +118,8 @@ class Server:
                 local tenant = key ~= ARGV[1] .. ARGV[2] and string.match(member, ' ([^ |]+)|')
                 if tenant then
                   redis.call('ZADD', key .. ':' .. tenant, number - 1, member)
+                end
+                if tenant and ARGV[2] ~= 'dead' then
                   redis.call('ZADD', ARGV[1] .. 'fairkiq:due', 0, ARGV[2] .. ':' .. tenant)
                 end
               end

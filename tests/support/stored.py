@@ -19,8 +19,10 @@ from fairkiq.store.redis.keys import FORMAT
 from support.server import Server
 from support.waiting import until
 
+LARGE = Decimal("1" * 33_000)
 FIXTURES = Path(__file__).parents[1] / "data" / "stored"
 TIMED = ("schedule", "retry", "dead", "fairkiq:leases", "fairkiq:batches", "fairkiq:reviews:")
+TIMED += ("fairkiq:set:", "fairkiq:due")
 
 
 def define(app, body):
@@ -44,8 +46,8 @@ async def fill(app, store):
 
     plain, unique, frail = define(app, misbehave)
     app.tenant_policy(at="run", ttl=3600)(lambda request: request.tenant != "suspended")
-    plain.enqueue("retrying")
-    frail.enqueue("dead")
+    plain.using(tenant="acme").enqueue("retrying")
+    frail.using(tenant="acme").enqueue("dead")
     unique.enqueue("running")
     unique.enqueue("done")
     plain.using(tenant="suspended", priority=2).enqueue("held")
@@ -59,6 +61,7 @@ async def fill(app, store):
                 "waiting", price=Decimal("1.10")
             )
         plain.using(delay=3600).enqueue("scheduled")
+        plain.using(delay=3600, tenant="acme").enqueue("large", price=LARGE)
         store.push("plain", "from Ruby", queue="work")
         app.admin.tenant("paused").configure(weight=3, limit=Limit(2, "10/m"))
         app.admin.tenant("paused").pause()
