@@ -12,6 +12,7 @@ from benchmarks.rig import free_port, rig, wait_for
 from fairkiq import App
 from fairkiq.features.history import figures as history
 from fairkiq.job.outcome import EncodedJob, Lane
+from fairkiq.store.redis.client import RedisClient
 
 TENANTS, KINDS, WORKERS = 10_000, 50, 100
 ROUNDS = 5
@@ -56,6 +57,7 @@ def fill(bench, app):
                 for n, lane in zip(numbers, lanes, strict=True)
             ]
         )
+    client = app.store.feature(RedisClient)
     failure = {
         "error_class": "TimeoutError",
         "error_message": "No answer in 30 s",
@@ -65,7 +67,10 @@ def fill(bench, app):
         more = {} if key == "schedule" else failure
         for first in range(start * 1000, stop * 1000, 1000):
             numbers = range(first, first + 1000)
-            redis.zadd(key, {payload(n, f"tenant-{n % TENANTS}", **more): now + n for n in numbers})
+            jobs = {payload(n, f"tenant-{n % TENANTS}", **more): now + n for n in numbers}
+            redis.zadd(key, jobs)
+            lanes = [f"tenant-{n % TENANTS}|queue-{n % 20}|0" for n in numbers]
+            client.run(client.scripts.migrate_jobs.request(*jobs, set=key, lanes=lanes))
 
     for worker in range(WORKERS):
         identity, info = (

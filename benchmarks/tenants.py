@@ -11,7 +11,7 @@ from statistics import median, quantiles
 
 import psutil
 
-from benchmarks import peers, policy_cache
+from benchmarks import isolation, peers, policy_cache
 from benchmarks.rig import rig, wait_for
 from fairkiq import App, Limit
 
@@ -159,17 +159,29 @@ def newcomer(bench):
     print(f"| p50 | p99 |\n|--:|--:|\n| {cuts[49] * 1e3:.1f} ms | {cuts[98] * 1e3:.1f} ms |")
 
 
+def store(bench):
+    """What tenant A can do to the store, and so to its neighbour B."""
+    isolation.measure(bench)
+
+
 def scale(bench):
     """No-op jobs on 50 slots, with every tenant and queue backlogged."""
     print("| Tenants | Queues | Jobs/s | Redis CPU for each job |\n|--:|--:|--:|--:|")
-    for tenants, queues in ((100, 1), (100_000, 1), (100, 10), (100_000, 10), (100_000, 1000)):
+    for tenants, queues in (
+        (100, 1),
+        (100_000, 1),
+        (100, 10),
+        (100_000, 10),
+        (100_000, 100),
+        (100_000, 1000),
+    ):
         bench.redis.flushall()
         calls = (
             bench.noop.using(tenant=n % tenants, queue=f"idle{n % tenants % queues}").bind(n, "", 1)
             for n in range(400_000)
         )
         bench.app.enqueue_many(calls)
-        jobs, before = 100_000 if queues < 1000 else 10_000, bench.rig.cpu()
+        jobs, before = 100_000, bench.rig.cpu()
         env = {"BENCH_JOBS": jobs, "BENCH_IDLE_QUEUES": queues}
         rate = bench.rig.measure(bench.command("-c", 50), **env)
         cpu = bench.rig.cpu() - before
@@ -263,7 +275,7 @@ def cache(bench):
 
 
 def main():
-    every = (latency, newcomer, shares, across_queues, scale, drain, idle, growth, cache)
+    every = (latency, newcomer, shares, across_queues, store, scale, drain, idle, growth, cache)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")

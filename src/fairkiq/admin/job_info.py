@@ -173,7 +173,7 @@ class StoreSerializer(Serializer):
     def tenant_key_of(self, job: str) -> str:
         return self._keys.get(job, self.tenant_key)
 
-    def read(self, payload: bytes) -> DecodedJob:
+    def read(self, payload: bytes, stub: bytes | None = None) -> DecodedJob:
         decoded = _serializer_for(self.tenant_key, self.max_size).read(payload)
         key = self.tenant_key_of(decoded.name)
         return (

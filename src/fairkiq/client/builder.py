@@ -154,6 +154,7 @@ class JobBuilder:
             options,
             meta.header is not None,
             overrides.on_commit,
+            len(call.args),
         )
 
     def _meta(self, job: Job, call: Call) -> Meta:

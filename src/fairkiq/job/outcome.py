@@ -1,11 +1,14 @@
 """What passes between fairkiq and a store: jobs going in, claims coming out, outcomes."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from fairkiq.job.options import NO_OPTIONS, Options
 from fairkiq.job.status import Ending
+
+if TYPE_CHECKING:
+    from asyncio import Future
 
 Move = Literal[
     "done",  # it has ended, well or badly, and is deleted
@@ -42,6 +45,8 @@ class EncodedJob(Struct, gc=False):
     options: Options = NO_OPTIONS
     has_header: bool = False
     on_commit: bool = True
+    args_size: int = 0
+    """How many bytes of the payload are its arguments."""
 
 
 class Rejection(Struct, gc=False):
@@ -57,6 +62,10 @@ class Claim(Struct, gc=False):
     token: int
     payload: bytes
     lane: Lane
+    stub: bytes | None = None
+    """The payload without its arguments, if the store keeps those apart."""
+    loading: Future[None] | None = None
+    """Until this is done, the payload lacks them too."""
 
 
 class Hold(Struct, gc=False):

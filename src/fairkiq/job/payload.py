@@ -121,14 +121,15 @@ class Serializer:
             raise too_large(f"The payload of {job.name}", len(data), self.max_size)
         return data
 
-    def read(self, payload: bytes) -> DecodedJob:
+    def read(self, payload: bytes, stub: bytes | None = None) -> DecodedJob:
+        """With its `stub`, large arguments need not be searched for other frameworks' fields."""
         try:
             decoded: Any = self._decode(payload)
             if decoded.meta.kwargs:
                 decoded.kwargs = {**decoded.args.pop()}
             if type(decoded.custom) is not dict:
                 decoded.custom = {}
-            self._adapt(decoded, payload)
+            self._adapt(decoded, stub or payload)
         except (*_UNREADABLE, IndexError) as error:
             raise BadPayload(str(error)) from None
         return decoded  # type: ignore[no-any-return]

@@ -53,7 +53,7 @@ class Executor:
         run.claim = claim
         run.host = self._host
         run.started = False
-        run.decoded = decoded = self._read(claim.payload)
+        run.decoded = decoded = self._read(claim.payload, claim.stub)
         run.spec = spec = self._jobs.get(decoded.name)
         run.options = options = spec.options if spec else NO_OPTIONS
         lane = claim.lane

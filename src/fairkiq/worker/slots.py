@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
+from functools import partial
 
 from fairkiq.job import crashes
 from fairkiq.job.errors import BadPayload, Interrupted
@@ -89,17 +90,39 @@ class Slots:
     def start(self, claims: list[Claim]) -> None:
         """Call it after every round trip, once the store knows the outcomes taken so far."""
         self.in_use += len(claims)
+        self._admit(self._runs(claims))
+        if self._suspect and self._suspect_waits and self.in_use == 1:
+            self._suspect_waits = False
+            self._admit([self._suspect])
+        if self._claims_singly and not self._suspect:
+            self._wake()
+        self._claims_singly = self._suspect is not None
+
+    def _admit(self, runs: Iterable[Run]) -> None:
         if self._check:
-            self._check.admit(self._runs(claims))
+            self._check.admit(runs)
         else:
-            for run in self._runs(claims):
+            for run in runs:
                 self._launch(run)
+
+    def _loaded(self, claim: Claim, loading: asyncio.Future[None]) -> None:
+        claim.loading = None
+        if loading.cancelled() or self._abandoned:
+            return
+        if error := loading.exception():
+            log.error("Cannot read a job's arguments, so it goes back: %s", error)
+            self._ack(Outcome(claim, "return"))
+        else:
+            self._admit(self._runs([claim]))
 
     def _runs(self, claims: list[Claim]) -> Iterator[Run]:
         """Those that may start now. Lazily, so that a thread wakes while the rest are decoded."""
         for claim in claims:
             if self._closed:
                 self._ack(Outcome(claim, "return"))
+                continue
+            if claim.loading:
+                claim.loading.add_done_callback(partial(self._loaded, claim))
                 continue
             try:
                 run = self._executor.decode(claim)
@@ -126,13 +149,6 @@ class Slots:
                     "Job %s was running in several crashes, and will run alone.", run.job.jid
                 )
                 self._suspect, self._suspect_waits = run, True
-
-        if self._suspect and self._suspect_waits and self.in_use == 1:
-            self._suspect_waits = False
-            yield self._suspect
-        if self._claims_singly and not self._suspect:
-            self._wake()
-        self._claims_singly = self._suspect is not None
 
     def cancel(self, tokens: Iterable[int]) -> None:
         for token in tokens:

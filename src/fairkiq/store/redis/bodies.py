@@ -1,7 +1,7 @@
 """Keeps large arguments out of Lua, which hashes every byte that it touches while Redis waits.
 
-They become the job's body, under a key of their own. The payload that scripts move about has
-`"args": null`, so that it can never run without them, and its header names the body.
+They become the job's body, under a key of their own. Scripts move about a stub: the payload with
+`"args": null`, so that it can never run without them, and with a header that names the body.
 
 A payload in one of Sidekiq's keys always has its arguments, since Ruby may run or delete it.
 """
@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from msgspec import Raw, structs
@@ -18,11 +19,10 @@ from fairkiq.job.errors import BadPayload
 from fairkiq.job.header import HEADER_START, Header
 from fairkiq.job.payload import RawFields
 from fairkiq.store.redis.keys import Keys
-from fairkiq.store.redis.scripts import RedisCommand
+from fairkiq.store.redis.scripts import ReadLargeValues
 
 LARGE = 32_000
-READ_AT_ONCE = 2_000_000
-UNCLAIMED_MS = 60_000  # how long a body lasts if its job is never stored
+READ_AT_ONCE = 4_000_000
 
 _names_a_body = re.compile(re.escape(HEADER_START) + rb'[^"]* body=([0-9a-f]+)').match
 
@@ -39,16 +39,30 @@ class NewBodies(dict[str, memoryview]):
             if body_id(payload):
                 return fields.rewritten({"args": None})
             if len(args := fields.raw("args")) > LARGE // 2:
-                id = f"{len(args):08x}{os.urandom(10).hex()}"  # readers go by its size
-                payload = _with_header(fields, id, args=None)
-                self[id] = memoryview(args)
+                return self._add(fields, memoryview(args))
         return payload
 
-    def writes(self, keys: Keys) -> list[tuple[object, ...]]:
-        """A resend finds the body there, and must not make it expire."""
-        return [
-            ("SET", keys.body + id, body, "NX", "PX", UNCLAIMED_MS) for id, body in self.items()
-        ]
+    def split_own(self, payload: bytes, args_size: int) -> bytes:
+        """The same for one that `Serializer.write` has made, which need not be parsed whole."""
+        if args_size <= LARGE // 2:
+            return payload
+        start = payload.index(b',"args":') + len(b',"args":')
+        rest = RawFields(b"%bnull%b" % (payload[:start], payload[start + args_size :]))
+        return self._add(rest, memoryview(payload)[start : start + args_size])
+
+    def _add(self, fields: RawFields, args: memoryview) -> bytes:
+        _keep_freed_memory()
+        id = f"{len(args):08x}{os.urandom(10).hex()}"  # readers go by its size
+        payload = _with_header(fields, id, args=None)
+        self[id] = args
+        return payload
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back at once, up to twice the largest block that it has seen.
+    Getting it again for each body would take as long as all the rest of the work."""
+    bytes(30_000_000)
 
 
 def body_id(payload: bytes) -> str | None:
@@ -77,15 +91,23 @@ async def awith_bodies(payloads: list[bytes], keys: Keys, run: Callable[..., Any
     return _joined(payloads, [body for read in _reads(payloads, keys) for body in await run(read)])
 
 
-def _reads(payloads: Iterable[bytes], keys: Keys) -> Iterator[RedisCommand]:
-    names, size = [], 0
-    for id in filter(None, map(body_id, payloads)):
-        names.append(keys.body + id)
-        if (size := size + int(id[:8], 16)) >= READ_AT_ONCE:
-            yield RedisCommand("MGET", *names)
-            names, size = [], 0
-    if names:
-        yield RedisCommand("MGET", *names)
+def in_reads[T](jobs: Iterable[T], payload_of: Callable[[T], bytes]) -> Iterator[list[T]]:
+    """Those that have a body, in groups that one call should read."""
+    group, size = [], 0
+    for job in jobs:
+        if id := body_id(payload_of(job)):
+            group.append(job)
+            if (size := size + int(id[:8], 16)) >= READ_AT_ONCE:
+                yield group
+                group, size = [], 0
+    if group:
+        yield group
+
+
+def _reads(payloads: Iterable[bytes], keys: Keys) -> Iterator[ReadLargeValues]:
+    for stubs in in_reads(payloads, bytes):
+        _keep_freed_memory()
+        yield ReadLargeValues(*(f"{keys.body}{body_id(stub)}" for stub in stubs))
 
 
 def _joined(payloads: list[bytes], bodies: list[bytes | None]) -> list[bytes]:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from functools import partial
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -14,7 +13,8 @@ from fairkiq.job.outcome import Claim, Outcome
 from fairkiq.store.protocol import ConsumerConfig, ConsumerEvents, new_identity
 from fairkiq.store.reconnect import persist
 from fairkiq.store.redis.address import RedisAddress
-from fairkiq.store.redis.bodies import awith_bodies, body_id, for_sidekiq, without_args
+from fairkiq.store.redis.bodies import for_sidekiq, without_args
+from fairkiq.store.redis.body_loader import BodyLoader
 from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import FORMAT, group_id, lane_id, parse_lane_id, queue_scope
 from fairkiq.store.redis.notifier import Notifier
@@ -24,7 +24,6 @@ from fairkiq.store.redis.shares import LaneClaims, Shares
 
 MAX_CLAIMS = 1000
 MAX_BYTES = 1_000_000  # in a script. Lua hashes every byte that it touches, while Redis waits
-MAX_BODY_BYTES = 8_000_000  # the claim's other jobs wait while these are read
 WRITES_LOST = 0
 NO_PAYLOAD = frozenset({"done", "drop", "progress"})
 TO_A_SET = frozenset({"retry", "dead"})
@@ -44,6 +43,7 @@ class RedisConsumer:
         self._config = config
         self._events = events
         self._connection = AsyncRedisConnection(address)
+        self._bodies = BodyLoader(address)
         self._notifier = Notifier(
             AsyncRedisConnection(address), scripts.keys, config.queues, events.wake
         )
@@ -112,10 +112,10 @@ class RedisConsumer:
             return []  # and the other outcomes are as void as these
 
         cancels, *jobs = reply
-        claims = await self._with_bodies(self._accept(*jobs))
+        claims = self._accept(*jobs)
         if claims:
-            room = MAX_BODY_BYTES if body_id(latest := claims[-1].payload) else MAX_BYTES
-            self._jobs_that_fit = room // (len(latest) or 1)
+            self._bodies.load(claims)
+            self._jobs_that_fit = MAX_BYTES // (len(claims[-1].payload) or 1)
         if cancels:
             self._events.cancel(map(int, cancels.split()))
         if len(claims) < asked:
@@ -124,15 +124,6 @@ class RedisConsumer:
             self._events.wake()
         if rest := list(unsent):
             claims += await self.ack_and_claim(rest, 0)
-        return claims
-
-    async def _with_bodies(self, claims: list[Claim]) -> list[Claim]:
-        if with_header := [claim for claim in claims if claim.payload.startswith(HEADER_START)]:
-            payloads = [claim.payload for claim in with_header]
-            run = partial(persist, self._connection.run)
-            payloads = await awith_bodies(payloads, self._scripts.keys, run)
-            for claim, payload in zip(with_header, payloads, strict=True):
-                claim.payload = payload
         return claims
 
     def _request(
@@ -209,6 +200,7 @@ class RedisConsumer:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._bodies.close()
         await self._connection.close()
 
 

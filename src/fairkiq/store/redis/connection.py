@@ -12,7 +12,7 @@ from redis import exceptions
 from fairkiq.job.errors import ConfigError, FairkiqError, StoreError, StoreFull, StoreUnavailable
 from fairkiq.store.reconnect import NotNow, ReplyLost
 from fairkiq.store.redis.address import RedisAddress
-from fairkiq.store.redis.scripts import RedisCommand
+from fairkiq.store.redis.scripts import ReadLargeValues, RedisCommand
 from fairkiq.store.redis.url import Node
 
 GOODBYE = 0.25
@@ -76,9 +76,27 @@ class RedisConnection:
 
     def _round_trip(self, command: RedisCommand) -> Any:
         self._connection.send_packed_command(_packed(command), False)
-        for _ in command.before:
+        for _ in command.writes:
             self._connection.read_response()
+        if type(command) is ReadLargeValues:
+            return self._read_large_values() or self._round_trip(RedisCommand(*command.args))
         return self._connection.read_response()
+
+    def _read_large_values(self) -> list[bytes | None] | None:
+        """Straight from the socket, since the parser would copy each twice. None for an error,
+        which is best asked for again and left to the parser."""
+
+        def read_value() -> bytes | None:
+            if (size := int(stream.readline()[1:] or 0)) < 0:
+                return None
+            value: bytes = stream.read(size)
+            if stream.read(2) != b"\r\n":
+                raise exceptions.ConnectionError("Connection closed by server.")
+            return value
+
+        with self._connection._sock.makefile("rb") as stream:
+            start = stream.readline()
+            return [read_value() for _ in range(int(start[1:]))] if start[:1] == b"*" else None
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -133,7 +151,7 @@ class AsyncRedisConnection:
 
     async def _round_trip(self, command: RedisCommand) -> Any:
         await self._connection.send_packed_command(_packed(command), False)
-        for _ in command.before:
+        for _ in command.writes:
             await self._connection.read_response()
         return await self._connection.read_response()
 
@@ -145,8 +163,13 @@ class AsyncRedisConnection:
                     await connection.disconnect()
 
 
-def _packed(command: RedisCommand) -> list[bytes]:
-    return [*map(hiredis.pack_command, command.before), hiredis.pack_command(command.args)]
+def _packed(command: RedisCommand) -> list[bytes | memoryview]:
+    parts: list[bytes | memoryview] = []
+    for key, value in command.writes:  # hiredis would copy a large value twice
+        start = b"*6\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n" % (len(key), key, len(value))
+        parts += (start, value, b"\r\n$2\r\nNX\r\n$2\r\nEX\r\n$2\r\n60\r\n")
+    parts.append(hiredis.pack_command(command.args))
+    return parts
 
 
 def _translate(error: BaseException, address: RedisAddress, sent: bool) -> FairkiqError:

@@ -66,7 +66,7 @@ def _command(script: Script, counter: SendCounter, jobs: Sequence[EncodedJob]) -
     jobs = [job if len(job.payload) <= LARGE else _split(job, bodies) for job in jobs]
     command = script(*counter.next(), " ".join(bodies), *groups_of(jobs))
     if bodies:
-        command.before = bodies.writes(script.keys)
+        command.writes = [(f"{script.keys.body}{id}".encode(), body) for id, body in bodies.items()]
     return command
 
 
@@ -74,7 +74,7 @@ def _split(job: EncodedJob, bodies: NewBodies) -> EncodedJob:
     is_for_later = job.delay or job.at is not None or job.options.debounce
     if job.remote or (is_for_later and job.lane.tenant is None):
         return job  # it goes to one of Sidekiq's keys
-    payload = bodies.split(job.payload)
+    payload = bodies.split_own(job.payload, job.args_size)
     return structs.replace(job, payload=payload, has_header=payload.startswith(HEADER_START))
 
 

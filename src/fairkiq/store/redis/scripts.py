@@ -35,18 +35,23 @@ class Script:
 
 
 class RedisCommand:
-    __slots__ = ("args", "before", "script")
+    __slots__ = ("args", "script", "writes")
 
     def __init__(self, *args: Argument, script: Script | None = None) -> None:
         self.args: Any = args
         self.script = script
-        self.before: Sequence[Any] = ()
-        """Commands that go first in the same round trip, and whose replies are not needed."""
+        self.writes: Sequence[tuple[bytes, memoryview]] = ()
+        """Keys and large values to set first, for a minute, unless they exist."""
 
     def with_source(self) -> RedisCommand:
         """For a Redis that has forgotten the script."""
         assert self.script
         return RedisCommand("EVAL", self.script.source, *self.args[2:])
+
+
+class ReadLargeValues(RedisCommand):
+    def __init__(self, *keys: str) -> None:
+        super().__init__("MGET", *keys)
 
 
 class Scripts:
