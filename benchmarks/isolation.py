@@ -1,4 +1,4 @@
-"""What one tenant, A, can do to the store and to its neighbour B. Each case gives rows of a table."""
+"""What one tenant, A, can do to the store and to its neighbour B. Each case yields table rows."""
 
 import json
 import time

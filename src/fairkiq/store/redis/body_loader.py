@@ -24,7 +24,7 @@ class BodyLoader:
     def load(self, claims: list[Claim]) -> None:
         """Those that have a body get their `loading`, which outlasts any outage."""
         with_header = [claim for claim in claims if claim.payload.startswith(HEADER_START)]
-        for group in in_reads(with_header, attrgetter("payload")):
+        for group in in_reads(with_header, attrgetter("payload")) if with_header else ():
             task = asyncio.create_task(persist(self._load, group), name="fairkiq-bodies")
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

@@ -134,23 +134,19 @@ class RedisConsumer:
         ended: dict[LaneClaims, int] = {}
         for outcome in outcomes:
             claim = outcome.claim
-            if outcome.move == "done" and not claim.payload.startswith(HEADER_START):
-                if (group := self._claims.pop(claim.token, None)) is None:
-                    continue  # claimed under a lease that is gone
-                done.append(claim.token)
-            else:
+            # There is no group for a job that was claimed under a lease that is gone.
+            group = None if outcome.move in KEEPS_CLAIM else self._claims.pop(claim.token, None)
+            if group is not None:
+                ended[group] = ended.get(group, 0) + 1
+                self._processed += outcome.failed or outcome.move == "done"
+                self._failed += outcome.failed
+            if outcome.move != "done" or claim.payload.startswith(HEADER_START):
                 moves.append(_move(outcome))
                 payloads.append(payload := _payload(outcome))
-                size += len(payload) + len(outcome.report or b"")
-                is_over = outcome.move not in KEEPS_CLAIM
-                if group := self._claims.pop(claim.token, None) if is_over else None:
-                    self._processed += outcome.failed or outcome.move == "done"
-            if group:
-                ended[group] = ended.get(group, 0) + 1
-                self._failed += outcome.failed
-            if size > MAX_BYTES:
-                break
-        self._processed += len(done)
+                if (size := size + len(payload) + len(outcome.report or b"")) > MAX_BYTES:
+                    break
+            elif group is not None:
+                done.append(claim.token)
         self._number += 1
 
         request: dict[str, Any] = {

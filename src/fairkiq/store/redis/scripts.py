@@ -1,7 +1,8 @@
 """Builds the scripts, which are in the lua/ folder of the store and of each feature.
 
 `scripts.name` is the file name.lua, wherever it is. A line `--include name` brings in another file,
-once. `KEY.name` becomes that key's name.
+unless that is in scope already. Lua makes a script's functions anew in each call, so what is seldom
+needed is included inside a block, on an indented line. `KEY.name` becomes that key's name.
 """
 
 import hashlib
@@ -67,12 +68,14 @@ class Scripts:
 
 def _expand(name: str, included: set[str]) -> str:
     def include(line: re.Match[str]) -> str:
-        if line[1] in included:
+        indent, file = line.groups()
+        if file in included:
             return ""
-        included.add(line[1])
-        return _expand(line[1], included)
+        in_scope = set(included) if indent else included
+        in_scope.add(file)
+        return _expand(file, in_scope)
 
-    return re.sub(r"^--include (\w+)$", include, _sources()[name], flags=re.MULTILINE)
+    return re.sub(r"^( *)--include (\w+)$", include, _sources()[name], flags=re.MULTILINE)
 
 
 @cache

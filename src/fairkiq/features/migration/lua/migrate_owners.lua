@@ -2,6 +2,7 @@
 -- Enters records and batches in their tenants' indexes; see lib/owned.lua.
 --
 -- Request: jids, batches.
+--include owned
 --include header
 
 load_features()

@@ -5,6 +5,7 @@
 -- Request: jid, skip (how many jobs from each end of its place earlier calls have looked at).
 -- Returns {its state, or nil with no record; the next skip, if there is more to look at}.
 --include holds
+--include sets
 --include header
 
 load_features()

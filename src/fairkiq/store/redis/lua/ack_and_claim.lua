@@ -41,7 +41,7 @@ if request.number > state[1] + 1 and not request.still_claimed then return 0 end
 
 unclaim(request.worker, request.done)
 if request.moves or request.still_claimed then -- Lua makes functions anew in each call, so only if needed
---include ack
+  --include ack
   if request.moves then move_jobs(request) end
   if request.still_claimed then return_all_but(request.worker, request.still_claimed) end
 end
@@ -49,7 +49,7 @@ redis.call('HSET', worker, 'exchange', request.number, 'processed', request.proc
 local accounts = state[4] and cmsgpack.unpack(state[4]) or {}
 local corrections
 if request.charges then
---include charges
+  --include charges
   corrections = charge(request.charges, accounts)
 end
 

@@ -21,7 +21,7 @@ else
     and (string.byte(ARGV[4]) == 124 or redis.call('EXISTS', KEY.rules, KEY.plans) == 0) -- | for no tenant
     and redis.call('LPUSHX', KEY.lane .. ARGV[4], ARGV[7]) > 0
   if not has_joined then
---include admission
+    --include admission
     rejected = admit_groups(4)
   end
   redis.call('SET', receipt, ARGV[2] .. rejected, 'EX', '300')

@@ -3,41 +3,10 @@
 -- KEY.delayed always has the number of its scheduled and retrying jobs, by scope. KEY.backlog is a
 -- cache, made for a tenant when an enqueue first meets its max_backlog. It has the size of each of its
 -- lanes and held groups, by key, and their sums, by scope.
---include rules
+--include recount
+--include cache_sizes
 
 local BACKLOG_LASTS, BACKLOG_PAGE = 3600, 5000
-local has_backlog_cache = {}
-
-local function count_delayed(tenant, counts)
-  for queue, count in pairs(counts) do
-    for _, scope in ipairs({tenant_scopes(tenant, queue)}) do
-      if redis.call('HINCRBY', KEY.delayed .. tenant, scope, count) <= 0 then redis.call('HDEL', KEY.delayed .. tenant, scope) end
-    end
-  end
-end
-
--- Brings some of one tenant's lanes or groups up to date in the cache. Doing it twice does no harm.
-local function cache_sizes(tenant, prefix, ids)
-  local cache, keys, fields, changes = KEY.backlog .. tenant, {}, {}, {}
-  for i, id in ipairs(ids) do keys[i] = prefix .. id end
-  for i, cached in ipairs(call_many('HMGET', cache, keys)) do
-    local size, queue = redis.call(prefix == KEY.lane and 'LLEN' or 'ZCARD', keys[i]), string.match(ids[i], '|([^|]*)|')
-    changes[queue] = (changes[queue] or 0) + size - (cached or 0)
-    if size > 0 then fields[#fields + 1], fields[#fields + 2] = keys[i], size else redis.call('HDEL', cache, keys[i]) end
-  end
-  call_many('HSET', cache, fields)
-  for queue, change in pairs(changes) do
-    for _, scope in ipairs({tenant_scopes(tenant, queue)}) do redis.call('HINCRBY', cache, scope, change) end
-  end
-end
-
--- Call it whenever a lane (with KEY.lane) or a held group (with KEY.held) has changed in size.
-local function recount(prefix, id)
-  local tenant = string.byte(id) ~= 124 and has_rules() and string.match(id, '^[^|]*') -- | for no tenant
-  if not tenant then return end
-  if has_backlog_cache[tenant] == nil then has_backlog_cache[tenant] = redis.call('EXISTS', KEY.backlog .. tenant) == 1 end
-  if has_backlog_cache[tenant] then cache_sizes(tenant, prefix, {id}) end
-end
 
 -- Makes the cache, or adds the next page of lanes to it. `after` is the last lane so far, or "" once
 -- it has them all.

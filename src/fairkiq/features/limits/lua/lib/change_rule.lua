@@ -1,5 +1,8 @@
 -- Changes pauses, weights and limits, and frees the lanes that were parked behind them.
 --include ack
+--include backlog
+
+load_limits() -- this may be the store's first rule
 
 -- A new cap must count the jobs that were claimed before it existed.
 local function count_claims_under_new_caps()

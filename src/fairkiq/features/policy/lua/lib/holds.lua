@@ -2,7 +2,7 @@
 -- A group's id is tenant|queue|job. Its jobs are members "<number> <priority> <payload>" of a
 -- sorted set, scored by that number. KEY.reviews has, for each queue, when to ask about each group.
 --include basics
---include backlog
+--include recount
 
 local MAX_INVALIDATIONS = 1000 -- a reader that gets this many may have missed some
 

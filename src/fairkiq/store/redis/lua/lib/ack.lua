@@ -38,7 +38,7 @@ local function move_jobs(request, ran)
       local header, to = header_of(record, payload_at), move.to
       local tracked = header and header.record
       move.payload = move.payload or ARGV[i + 1]
-      if NEVER_RAN[to] and not ran then refund_start(lane, started) end
+      if NEVER_RAN[to] and not ran and has_rules() then refund_start(lane, started) end
 
       if to == 'checkpoint' then
         redis.call('HSET', claims, move.token, string.sub(record, 1, payload_at - 1) .. move.payload)

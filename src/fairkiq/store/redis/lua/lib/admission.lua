@@ -1,6 +1,7 @@
 -- Stores new jobs. A rejection reads "backlog", "batch", or "duplicate=<the first job's jid>".
 --include lanes
 --include backlog
+--include sets
 --include header
 
 -- From ARGV[at] on come groups: destination, due, count, payloads... All of a group's jobs have

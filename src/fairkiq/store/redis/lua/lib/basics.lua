@@ -30,10 +30,4 @@ local function by_prefix(key, prefix, after, count)
   return redis.call('ZRANGE', key, from, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', 0, count)
 end
 
-local scheduled = 0
-
--- A microsecond apart, since Redis orders equal scores by their text.
-local function in_order(time)
-  scheduled = scheduled + 1
-  return time + (scheduled - 1) / 1e6
-end
+local scheduled, serial = 0, 0 -- for sets.lua, which a script may have in several blocks

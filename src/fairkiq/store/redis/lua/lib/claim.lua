@@ -26,7 +26,7 @@ local function serve(claim, turn, want)
   end
   local before = claim.token
   local level_is = take(claim, turn, want)
-  queue.was_served = queue.was_served or claim.token > before
+  if claim.index and claim.token > before then queue.was_served = true end
   local priority = level_is == 'empty' and close_level(queue.name, string.format('%d', queue.priority))
   if turn.advance and not priority then -- a lower priority does not pay for a higher one
     claim.last_vtime = queue.lead / queue.weight

@@ -10,6 +10,6 @@ end
 
 -- This is all that there is to ending a job with no header.
 local function unclaim(worker, tokens)
-  release_slots(worker, tokens)
+  if has_rules() then release_slots(worker, tokens) end
   call_many('HDEL', KEY.claims .. worker, tokens)
 end

@@ -1,6 +1,6 @@
 -- Dead jobs. They are kept up to an age, and up to a number for all tenants together.
---include header
 --include sets
+--include header
 
 local spare_trims = 200 -- on top of one for each death, so that a lowered limit is reached in steps
 

@@ -1,8 +1,6 @@
 -- The payload of a job with a lock, a batch, a record or a body starts with a header that names
 -- them; see job/header.py. So any script can tell, and one look is all that other jobs pay.
 --include lanes
---include sets
---include owned
 
 local HEADER = '^{"fairkiq":{"ties":"([%w%%_.~-]+) (%x*) (%l*) (%d+) (%x*) (%d+)([^"]*)"'
 
@@ -13,13 +11,7 @@ local keep_body, delete_body, delete_body_unless_in, header_of
 
 local function load_features()
   if finish then return end
---include header_helpers
---include bodies
---include locks
---include records
---include batches
---include finish
---include admit_with_header
+  --include features
 end
 
 -- `at` is where in the text the payload starts. Returns nil for a job with no header.

@@ -3,7 +3,7 @@
 -- Jobs join a lane on the left and leave on the right. Every lane that has jobs is in KEY.lanes;
 -- one that is not also in its ranking is parked behind a rule.
 --include basics
---include backlog
+--include recount
 
 local MANY_QUEUES = 16 -- with work. Past this, workers may not look at each; see queue_index.lua
 

@@ -14,14 +14,14 @@ local FLOOR, MAX_OWED = 0.2, 1000
 -- Lua makes a script's functions anew in each call, and a queue that is alone needs none of these.
 local weigh_rival, set_floors, count_queues, correct_accounts, next_turn, charge_turn, accrue_floors, close_accounts
 local function load_accounts()
---include accounts
+  --include accounts
 end
 
 local function new_account() return {0, 1, 0, FLOOR} end
 
 local wake_queues, rest_queues
 local function load_queue_index()
---include queue_index
+  --include queue_index
 end
 
 -- The names of the queues to look at, and the highest priority of each that has work. While few have
@@ -69,7 +69,7 @@ local function load_queues(claim, request, accounts, index)
       local rank = priority and (claim.strict and -weight or priority)
       queues[#queues + 1] = {
         name = name, weight = weight, lanes = 1, priority = priority, level = false, share = 0, is_rival = false,
-        rank = rank, first_rank = rank, opens_at = opens_at, was_served = false,
+        rank = rank, first_rank = rank, opens_at = opens_at,
         lead = account[1], scale = account[2], surplus = account[3], floor = account[4],
         correction = 0, unsettled = SLOW * (slow and slow[name] or 0),
       }

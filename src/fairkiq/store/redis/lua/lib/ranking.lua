@@ -36,12 +36,13 @@ end
 -- Copies the jobs that were planned for a lane into `claim` and `records`. Returns whether that
 -- empties the lane.
 local function read_lane(claim, records, id, lane)
-  local length = redis.call('LLEN', KEY.lane .. id)
+  local key = KEY.lane .. id
+  local length = redis.call('LLEN', key)
   local dry = length <= lane.count
   if dry then lane.count = length end
   if lane.count == 0 then return dry end
 
-  local payloads = redis.call('LRANGE', KEY.lane .. id, format('%d', -lane.count), '-1')
+  local payloads = redis.call('LRANGE', key, format('%d', -lane.count), '-1')
   local prefix = format('%s %d %s\n', claim.started, lane.cost, id)
   local reply, tokens = claim.reply, has_rules() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3], reply[#reply + 4] = id, lane.cost, lane.queues, lane.count
@@ -101,7 +102,7 @@ local function take(claim, turn, want)
   for _, lane in ipairs(lanes) do
     if lane.id then
       redis.call('LTRIM', KEY.lane .. lane.id, '0', format('%d', -lane.count - 1))
-      recount(KEY.lane, lane.id)
+      if has_rules() then recount(KEY.lane, lane.id) end
     end
   end
   call_many('ZADD', KEY.ranking .. level, scores)

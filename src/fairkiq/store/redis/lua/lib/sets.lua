@@ -33,6 +33,15 @@ local function dead_rank(key)
   return oldest and redis.call('ZCARD', key) + 1 / (2 + math.max(oldest, 0) / 1e9)
 end
 
+-- For max_backlog; see backlog.lua.
+local function count_delayed(tenant, counts)
+  for queue, count in pairs(counts) do
+    for _, scope in ipairs({tenant_scopes(tenant, queue)}) do
+      if redis.call('HINCRBY', KEY.delayed .. tenant, scope, count) <= 0 then redis.call('HDEL', KEY.delayed .. tenant, scope) end
+    end
+  end
+end
+
 -- Keeps up the indexes after a tenant's set has changed by `counts`, {queue: jobs}.
 local function reindex(set, tenant, counts, was_added)
   local key = tenant_set(set, tenant)
@@ -50,7 +59,11 @@ local function reindex(set, tenant, counts, was_added)
   if set ~= 'dead' then count_delayed(tenant, counts) end
 end
 
-local serial = 0
+-- A microsecond apart, since Redis orders equal scores by their text.
+local function in_order(time)
+  scheduled = scheduled + 1
+  return time + (scheduled - 1) / 1e6
+end
 
 -- Adds jobs, given as {score, payload, score, payload...}. A destination is as in lanes.lua.
 local function add_to_set(set, destination, jobs)
@@ -58,8 +71,8 @@ local function add_to_set(set, destination, jobs)
   if not tenant or tenant == '' or #jobs == 0 then return call_many('ZADD', SIDEKIQ_SET[set], jobs) end
   local ids, payloads = {}, {}
   for i = 1, #jobs, 2 do
-    serial = serial + 1
     local jid = string.match(jobs[i + 1], '^{"fairkiq":{"ties":"([%w%%_.~-]+) ') or ''
+    serial = serial + 1
     ids[i], ids[i + 1] = jobs[i], string.format('%s %x%04x %s', jid, now() * 1e6, serial, destination)
     payloads[i], payloads[i + 1] = ids[i + 1], jobs[i + 1]
   end
