@@ -12,6 +12,7 @@ import fairkiq
 from chaos.ledger import Run
 from fairkiq import Limit
 
+LARGE = "x" * 33_000  # so that it has a body
 CAPS = {"capped": 6, "capped_tenant": 2, "key": 1}
 
 app = fairkiq.App("chaos", jobs=[], defaults={"backoff": 0.05})
@@ -68,6 +69,13 @@ def unique(key: int):
 def flaky(number: int):
     with noted() as job:
         if job.attempt == 1:
+            raise ConnectionError("on purpose")
+
+
+@app.job
+def large(text: str):
+    with noted() as job:
+        if job.attempt == 1 or text != LARGE:
             raise ConnectionError("on purpose")
 
 

@@ -15,6 +15,7 @@ MIX = {
     jobs.flaky: 10,
     jobs.slow: 3,
     jobs.doomed: 2,
+    jobs.large: 1,
 }
 
 
@@ -52,7 +53,7 @@ class Workload:
         pick = self._random.randrange
         options = {"tenant": pick(5 if job in (jobs.capped, jobs.unique) else 200)}
         options |= {"priority": pick(3), "delay": 0.2 if pick(50) == 0 else None}
-        return job.using(**options).bind(pick(20))
+        return job.using(**options).bind(jobs.LARGE if job is jobs.large else pick(20))
 
     def _when_there_is_room(self, enqueue):
         while True:

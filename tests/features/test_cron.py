@@ -20,6 +20,7 @@ HOUR = 3600
 def forget_schedules(store):
     yield
     store.forget("fairkiq:apps", "fairkiq:cron:*", "fairkiq:ticks:*", "fairkiq:declared:*")
+    store.forget("fairkiq:owners:*", "fairkiq:owned:*")
 
 
 def reporter(app, ran):

@@ -69,6 +69,15 @@ def test_sidekiqs_api_reads_our_queues_and_schedule(ruby, store):
     assert len(store.take("queue:ruby") + store.take("schedule")) == 2
 
 
+def test_sidekiqs_api_sees_no_tenants_job_and_leaves_no_body_behind(ruby, fleet, store):
+    for tenant in ("acme", None):
+        jobs.fail.using(retry=0, tenant=tenant).enqueue("x" * 100_000)
+    fleet.worker()
+    wait_for(lambda: store.size("dead") == 2)
+    sizes = ruby("Sidekiq::DeadSet.new.map { |job| job.delete; job.args[0].size }")
+    assert (sizes, jobs.app.admin.jobs("dead", tenant="acme").delete()) == ([100_000], 1)
+
+
 def test_sidekiqs_api_reads_and_retries_our_failures(ruby, fleet, store):
     jobs.fail.using(retry=5).enqueue("café")
     jobs.fail.using(retry=0, priority=9).enqueue("fatal")

@@ -4,7 +4,7 @@ says, and every lock, limit and batch count is what follows from that."""
 import asyncio
 import json
 from collections import Counter
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 
 from hypothesis import HealthCheck, settings
@@ -35,8 +35,11 @@ KINDS = {
     "until_done": {"track": 600, "unique": True},
     "until_start": {"track": 600, "unique": Unique(until="start")},
     "debounced": {"track": 600, "debounce": 3600},
+    "large": {"track": 600},
 }
+MAX_BACKLOG = 6  # acme's
 PLACES = {"waiting", "scheduled", "retrying", "held", "running"}
+SETS = {"scheduled": "schedule", "retrying": "retry", "failed": "dead"}
 EVENTS = ("on_success", "on_complete", "on_death")
 TENANTS = st.sampled_from(["acme", "globex"])
 WORKERS = st.integers(0, 1)
@@ -49,6 +52,7 @@ class Job:
     batch: str | None
     state: str
     locks: bool
+    priority: int
     doomed: bool = False
     has_run: bool = False
 
@@ -61,7 +65,10 @@ class Machine(RuleBasedStateMachine):
         self.redis = self.store.redis
         self.redis.flushall()
         self.app = App(url=self.store.url, jobs=[], defaults={"queue": "a"})
-        self.kinds = {kind: self.app.job(name=kind, **KINDS[kind])(lambda: None) for kind in KINDS}
+        self.kinds = {
+            kind: self.app.job(name=kind, **KINDS[kind])(lambda text: None) for kind in KINDS
+        }
+        self.app.admin.tenant("acme").configure(max_backlog=MAX_BACKLOG)
         self.notify = self.app.remote("Notify").using(delay=7200)
         self.runner = asyncio.Runner()
         self.stacks = [AsyncExitStack(), AsyncExitStack()]
@@ -105,12 +112,15 @@ class Machine(RuleBasedStateMachine):
         job = self.kinds[kind].using(
             tenant=tenant, priority=priority, delay=3600 if later else None
         )
-        if self.open:
-            with self.app.find_batch(self.open):
-                ref = job.enqueue()
-        else:
-            ref = job.enqueue()
         owners = self.having(*PLACES, kind=kind, tenant=tenant, locks=True)
+        call = job.bind("x" * 40_000 * (kind == "large"))
+        is_full = len(self.having(*PLACES - {"running"}, tenant="acme")) >= MAX_BACKLOG
+        adds = not any(kind != "debounced" or one.state == "scheduled" for one in owners.values())
+        if tenant == "acme" and is_full and adds:
+            assert self.app.enqueue_many([call])[0].reason == "backlog"
+            return
+        with self.app.find_batch(self.open) if self.open else nullcontext():
+            [ref] = self.app.enqueue_many([call])
         if owners and kind != "debounced":
             assert (ref.reason, [ref.jid]) == ("duplicate", list(owners))
             return
@@ -120,7 +130,9 @@ class Machine(RuleBasedStateMachine):
                 "replaced" if owner.state == "scheduled" else owner.state,
             )
         state = "scheduled" if later or kind == "debounced" else "waiting"
-        self.jobs[ref.jid] = Job(kind, tenant, self.open, state, kind not in ("plain", "tracked"))
+        self.jobs[ref.jid] = Job(
+            kind, tenant, self.open, state, kind not in ("plain", "tracked", "large"), priority
+        )
 
     @rule(aborted=st.booleans())
     def open_or_close_a_batch(self, aborted):
@@ -145,6 +157,12 @@ class Machine(RuleBasedStateMachine):
         assert len(claims) == min(want, room, CAP - running.total())
         for claim in claims:
             job = self.jobs[jid := json.loads(claim.payload)["jid"]]
+            assert job.priority == max(
+                other.priority
+                for other in self.having("waiting").values()
+                if other.tenant not in self.paused and running[other.tenant] < TENANT_CAP
+            )
+            running[job.tenant] += 1
             assert job.state == "waiting" and job.tenant not in self.paused
             job.state, job.locks = "running", job.kind == "until_done" and job.locks
             self.claims[worker][jid] = claim
@@ -238,7 +256,7 @@ class Machine(RuleBasedStateMachine):
         ]:
             for text in (text for key in redis.keys(pattern) for text in read(key)):
                 yield state, json.loads(text[text.index(b"{") :])
-        for state, name in (("scheduled", "schedule"), ("retrying", "retry"), ("failed", "dead")):
+        for state, name in SETS.items():
             for text, _ in self.store.in_set(name):
                 yield state, json.loads(text)
 
@@ -267,6 +285,14 @@ class Machine(RuleBasedStateMachine):
         } == scopes
         lanes = {key.removeprefix(b"fairkiq:lane:") for key in self.redis.keys("fairkiq:lane:*")}
         assert set(self.redis.zrange("fairkiq:lanes", 0, -1)) == lanes
+        bodies = self.having(*PLACES, "failed", kind="large")
+        assert len(self.redis.keys("fairkiq:body:*")) == len(bodies)
+        delayed = self.having("scheduled", "retrying").values()
+        sets = {f"{SETS[job.state]}:{job.tenant}" for job in delayed}
+        assert {name.decode() for name in self.redis.zrange("fairkiq:due", 0, -1)} == sets
+        totals = self.app.admin.totals()
+        counts = Counter(state for state, _ in stored)
+        assert [totals.scheduled, totals.retrying, totals.dead] == [counts[one] for one in SETS]
         assert self.redis.zcard("fairkiq:holds") == len(self.redis.keys("fairkiq:held:*"))
 
         called = Counter(tuple(job["args"]) for _, job in stored if job["class"] == "Notify")

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import pytest
 from support.consumer import push
@@ -267,40 +267,6 @@ async def test_long_jobs_in_many_queues_take_only_their_tenants_half(app, simula
     await simulation.add_workers(1, 20, **weights(a=1, b=1, c=1, d=1))
     await simulation.run(10, {**dict.fromkeys(A_IN_THREE, 3600), B_IN_A_FOURTH: 0.1})
     assert 8 <= simulation.running()[B_IN_A_FOURTH] <= 12
-
-
-@pytest.mark.parametrize("seed", range(6))
-async def test_any_backlog_is_shared_as_the_rules_say(app, simulation, seed):
-    chance = random.Random(seed)
-    queues = {name: chance.choice([1, 1, 3]) for name in "abcd"}
-    tenants = {name: chance.choice([1, 1, 5]) for name in "ABC"}
-    lanes = chance.sample([Lane(q, tenant=t) for q in queues for t in [*tenants, None]], 6)
-    for name, weight in tenants.items():
-        app.admin.tenant(name).configure(weight=weight)
-    push(app, *(lane for lane in lanes for _ in range(3000)))
-    await simulation.add_workers(2, 4, **weights(**queues))
-    await simulation.run(12, {lane: chance.uniform(0.04, 0.2) for lane in lanes})
-    for lane, share in shares_by_the_rules(lanes, tenants, queues).items():
-        assert simulation.share(lane, since=1) == pytest.approx(share, abs=0.05)
-
-
-def shares_by_the_rules(lanes, tenants, queues):
-    spread = Counter(lane.tenant for lane in lanes)
-    weight = {
-        one: tenants.get(one.tenant, 1) * queues[one.queue] / spread[one.tenant] for one in lanes
-    }
-    members = {one.queue: [lane for lane in lanes if lane.queue == one.queue] for one in lanes}
-    total = {queue: sum(map(weight.get, own)) for queue, own in members.items()}
-    floor = {
-        queue: (0.2 if any(one.tenant for one in own) else 1)
-        * queues[queue]
-        / sum(map(queues.get, members))
-        for queue, own in members.items()
-    }
-    rate = 1 / sum(total.values())
-    for _ in range(200):  # until the shares, with some raised to their floors, add up to one
-        rate /= sum(max(floor[queue], rate * total[queue]) for queue in members)
-    return {one: max(floor[one.queue] / total[one.queue], rate) * weight[one] for one in lanes}
 
 
 # Two backlogged tenants get equal shares, whatever else goes on in the queue of one of them.

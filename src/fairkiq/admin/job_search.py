@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
@@ -10,10 +10,12 @@ from fairkiq.job.outcome import EncodedJob, Lane
 from fairkiq.job.util.text import escape
 from fairkiq.store.redis.admission import destination_of
 from fairkiq.store.redis.bodies import NewBodies, for_sidekiq, with_bodies
-from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.keys import parse_group_id, parse_lane_id
 from fairkiq.store.redis.scripts import RedisCommand
 from fairkiq.store.redis.sets import SetEntry
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
 
 KEYS_AT_ONCE = 250
 

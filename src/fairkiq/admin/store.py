@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairkiq.admin.job_search import JobSearch
 from fairkiq.features.plans.store import PlanStore
@@ -10,11 +10,12 @@ from fairkiq.job.errors import StoreError, StoreUnavailable
 from fairkiq.job.limit import load_rule
 from fairkiq.job.util.text import escape, unescape
 from fairkiq.sidekiq.processes import ProcessList
-from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.keys import FORMAT, scope
-from fairkiq.store.redis.preflight import parse_info
 from fairkiq.store.redis.queue_stats import QueueStats, queue_stats
 from fairkiq.store.redis.scripts import RedisCommand
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
 
 
 class Actions:
@@ -48,6 +49,7 @@ class AdminStore:
         self._run = redis.run
         self._scripts = redis.scripts
         self._keys = redis.scripts.keys
+        self._info = redis.info
         self.now = redis.now
         self.job_search = JobSearch(redis)
         self.fleet = ProcessList(redis)
@@ -107,7 +109,7 @@ class AdminStore:
     def server(self) -> dict[str, str]:
         """Its INFO, which is empty where that is denied."""
         try:
-            return parse_info(self._run(RedisCommand("INFO")))
+            return self._info()
         except StoreUnavailable:
             raise
         except StoreError:

@@ -1,16 +1,18 @@
 """The processes that share this store, ours and Ruby's, and what they are running."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
 from fairkiq.job.arguments.codec import encode
 from fairkiq.job.outcome import Lane
-from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.keys import parse_lane_id
 from fairkiq.store.redis.scripts import RedisCommand
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
 
 AT_ONCE = 100
 SIGNAL_LASTS = 60

@@ -18,7 +18,6 @@ from fairkiq.store.protocol import ConsumerConfig
 from fairkiq.store.reconnect import MAX_PAUSE
 from fairkiq.store.redis.bodies import NewBodies
 from fairkiq.store.redis.client import RedisClient
-from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import lane_id
 from fairkiq.store.redis.sets import SetEntry
 from fairkiq.worker.services import Service
@@ -41,7 +40,7 @@ class Stager(Service):
         before_staging: Callable[[Iterable[str | None]], Awaitable[None]] | None = None,
     ) -> None:
         self._before_staging = before_staging
-        self._connection = AsyncRedisConnection(redis.address)
+        self._connection = redis.async_connection()
         self._scripts = redis.scripts
         self._queues = config.queues
         self._dead = (config.dead_max_jobs, config.dead_timeout)

@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from fairkiq.features.history.figures import ALL, PULSE, Figures
 from fairkiq.job.arguments.codec import encode
-from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.scripts import RedisCommand
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
 
 JOBS_AT_ONCE = 100
 MAX_TENANTS = 500  # the heaviest, of one worker in one report

@@ -1,13 +1,15 @@
 """Pauses, weights and limits as Redis keeps them; see lua/lib/rules.lua."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairkiq.job.limit import dump_rule, load_rule
 from fairkiq.job.util.text import escape
-from fairkiq.store.redis.client import RedisClient
 from fairkiq.store.redis.keys import scope
 from fairkiq.store.redis.scripts import RedisCommand
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
 
 SCAN_PAGE = 200
 

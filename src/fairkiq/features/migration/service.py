@@ -20,7 +20,6 @@ from fairkiq.job.payload import RawFields
 from fairkiq.job.routing import Router
 from fairkiq.job.util.text import escape
 from fairkiq.store.redis.client import RedisClient
-from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import FORMAT, lane_id
 from fairkiq.store.redis.scripts import RedisCommand
 from fairkiq.worker.services import Service
@@ -37,7 +36,7 @@ class Migration(Service):
         self, redis: RedisClient, queues: Collection[str], router: Router, in_thread: InThread
     ) -> None:
         """A job that is in none of these `queues` may be Ruby's, and stays where Ruby looks."""
-        self._connection = AsyncRedisConnection(redis.address)
+        self._connection = redis.async_connection()
         self._run = self._connection.run
         self._scripts = redis.scripts
         self._keys = redis.scripts.keys

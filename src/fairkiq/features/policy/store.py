@@ -3,15 +3,17 @@
 import asyncio
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairkiq.job.util.text import escape, unescape
 from fairkiq.store.protocol import Group
 from fairkiq.store.redis.bodies import awith_bodies
-from fairkiq.store.redis.client import RedisClient
-from fairkiq.store.redis.connection import AsyncRedisConnection
 from fairkiq.store.redis.keys import group_id, parse_group_id
 from fairkiq.store.redis.scripts import RedisCommand, Scripts
+
+if TYPE_CHECKING:  # redis is slow to import
+    from fairkiq.store.redis.client import RedisClient
+    from fairkiq.store.redis.connection import AsyncRedisConnection
 
 RELEASE_AT_ONCE = 1000
 EVERYONE = "*"
@@ -45,7 +47,7 @@ class PolicyStore:
         return {name.decode(): int(n) for name, n in zip(fields[::2], fields[1::2], strict=True)}
 
     def held_jobs(self, queues: Iterable[str]) -> HeldJobs | None:
-        return HeldJobs(AsyncRedisConnection(self._redis.address), self._scripts, queues)
+        return HeldJobs(self._redis.async_connection(), self._scripts, queues)
 
 
 class HeldJobs:

@@ -7,7 +7,8 @@ from fairkiq.job.errors import StoreError
 from fairkiq.store.pool import ConnectionPool
 from fairkiq.store.reconnect import Resends
 from fairkiq.store.redis.address import RedisAddress
-from fairkiq.store.redis.connection import RedisConnection
+from fairkiq.store.redis.connection import AsyncRedisConnection, RedisConnection
+from fairkiq.store.redis.preflight import parse_info
 from fairkiq.store.redis.scripts import RedisCommand, Scripts
 
 
@@ -32,6 +33,13 @@ class RedisClient(ConnectionPool[RedisConnection]):
             return resends.persist(error, partial(connection.run, command, replicated))
         finally:
             self.give_back(connection)
+
+    def async_connection(self) -> AsyncRedisConnection:
+        """A new one, for a service on a worker's event loop."""
+        return AsyncRedisConnection(self.address)
+
+    def info(self) -> dict[str, str]:
+        return parse_info(self.run(RedisCommand("INFO")))
 
     def now(self, retry: bool = True) -> float:
         seconds, microseconds = self.run(RedisCommand("TIME"), retry=retry)

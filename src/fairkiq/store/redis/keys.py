@@ -1,7 +1,6 @@
 """Every key's name. One that ends in a colon is the start of many."""
 
 from dataclasses import dataclass, fields
-from functools import lru_cache
 
 from fairkiq.job.outcome import Lane
 from fairkiq.job.util.text import escape, unescape
@@ -119,7 +118,6 @@ def lane_id(lane: Lane) -> str:
     return f"{escape(lane.tenant) if lane.tenant else ''}|{lane.queue}|{lane.priority}"
 
 
-@lru_cache(maxsize=4096)
 def parse_lane_id(text: str) -> Lane:
     tenant, queue, priority = text.split("|")
     return Lane(queue, int(priority), unescape(tenant) or None)

@@ -68,7 +68,8 @@ function accrue_floors(queues, rivals)
 end
 
 -- Takes in the corrections of charges.lua, but for those of a priority that a queue has left. A queue
--- that starts afresh has no part in its rivals' refunds, and its own refund leaves none owed.
+-- that starts afresh has no part in its rivals' refunds, and its own refund leaves none owed,
+-- since that is mostly for the guesses of new lanes. One with no tenants has a single lane.
 function correct_accounts(queues, rivals, corrections)
   local named, time = {}, 0
   for _, queue in ipairs(queues) do named[queue.name] = queue end
@@ -83,7 +84,7 @@ function correct_accounts(queues, rivals, corrections)
   for _, queue in ipairs(queues) do
     local own, floor = queue.correction, time * queue.share
     local surplus = queue.surplus + own - (queue.surplus == 0 and math.max(floor, 0) or floor)
-    set_surplus(queue, own < 0 and math.max(surplus, math.min(queue.surplus, 0)) or surplus)
+    set_surplus(queue, own < 0 and queue.floor < 1 and math.max(surplus, math.min(queue.surplus, 0)) or surplus)
   end
 end
 

@@ -1,5 +1,6 @@
 -- What a tenant has that its jobs do not lead to: the records of those that have ended, batches and
 -- schedules. Each is a member "<kind> <id>" of one sorted set, whose score is when it expires.
+--include basics
 
 -- With `expires` at math.huge it is kept until further notice, and with 0 it is removed.
 local function set_owner(tenant, member, expires)
