@@ -16,7 +16,7 @@ from fairkiq import App
 from fairkiq.cli.config import Config
 from fairkiq.cli.main import main
 from fairkiq.features.limits.admin import QueueSettings, TenantSettings
-from fairkiq.features.policy.options import PolicyArguments
+from fairkiq.features.policy.options import CacheArguments, PolicyArguments
 from fairkiq.job.options import JobOptions, UsingOptions
 from fairkiq.metrics.metrics import Metrics
 from fairkiq.web import Dashboard
@@ -81,6 +81,8 @@ OPTIONS = {
     "app.cron": App.cron,
     "app.batch": App.batch,
     "@app.tenant_policy": PolicyArguments,
+    "@app.tenant_plan": CacheArguments,
+    "Plan": fairkiq.Plan,
     "app.admin.tenant(id).configure": TenantSettings,
     "app.admin.queue(name).configure": QueueSettings,
     "app.worker": WorkerOptions,

@@ -25,7 +25,7 @@ from fairkiq.job.outcome import Lane
 QUEUES = {"a": 1, "b": 1, "c": 1, "d": 3}
 TENANTS = st.sampled_from("ABC")
 LANES = st.builds(Lane, st.sampled_from(list(QUEUES)), st.just(0), st.none() | TENANTS)
-SLOTS, JOBS = 9, 400
+SLOTS, JOBS = 9, 500
 
 
 class Machine(RuleBasedStateMachine):
@@ -96,9 +96,9 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.rivals() and not self.spare)  # shares leave spare slots out
     @rule()
     def time_is_shared_as_the_rules_say(self):
-        self.run(2)
+        self.run(4)
         since = self.simulation.now
-        self.run(5)
+        self.run(6)
         for lane, share in shares_by_the_rules(self.rivals(), self.weights, QUEUES).items():
             assert self.simulation.share(lane, since=since) == pytest.approx(share, abs=0.05)
 

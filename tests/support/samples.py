@@ -53,6 +53,7 @@ def readers_own(page):
         "api": Mock(),
         "statsd": Mock(),
         "is_suspended": lambda tenant: False,
+        "is_enterprise": lambda tenant: False,
         "current_user": ContextVar("user", default=7),
         "acting_as": nullcontext,
         "serve": print,
