@@ -88,7 +88,7 @@ def migration(bench):
     bench.redis.set("fairkiq:format", 1)
     bench.redis.slowlog_reset()
     with bench.worker():
-        took = seconds(wait_for, lambda: not bench.redis.exists("fairkiq:migration"), "it")
+        took = seconds(wait_for, lambda: bench.redis.sismember("fairkiq:migration", "*"), "it")
         moved = bench.redis.zcard("fairkiq:set:schedule")
         yield (
             f"{moved:,} scheduled jobs of 10,000 tenants migrate from format 1",

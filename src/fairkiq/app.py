@@ -370,7 +370,7 @@ class App:
             router = Router(catalog.jobs, catalog.serializer, scopes)
             prepare = partial(call_within, scopes, self.client.prepare)
             services += [
-                Migration(redis, {*catalog.queues, *config.queues}, router, threads.call),
+                Migration(redis, config.queues, router, threads.call),
                 Stager(redis, config, router, threads.call, before_staging),
                 CronService(
                     catalog, self.declared, store.feature(CronStore), prepare, threads.call

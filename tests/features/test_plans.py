@@ -117,19 +117,38 @@ def test_a_plan_that_fails_keeps_the_last_terms_and_every_job(app, work, caplog,
 
 
 def test_a_late_answer_counts_unless_a_newer_one_has_come(app, make_app, store, work):
-    release, answered = threading.Event(), []
+    release, asked, answered, weights = threading.Event(), [], [], {"A": 2, "B": 2}
 
-    @app.tenant_plan(timeout=0.01)
+    @app.tenant_plan(timeout=0.2)
     def plan(tenant):
+        asked.append(answer := Plan(weight=weights[tenant]))
         release.wait()
         answered.append(tenant)
-        return Plan(weight=2)
+        return answer
 
     app.enqueue_many([work.bind("A"), work.bind("B")])
+    wait_for(lambda: len(asked) == 2)
+    weights["A"] = 7
     make_app().tenant_plan(timeout=30)(lambda tenant: Plan(weight=7)).invalidate("A")
     release.set()
-    wait_for(lambda: len(answered) == 2 and not app.plans.caller._threads._lines)
+    wait_for(lambda: len(answered) == 3 and not app.plans.caller._threads._lines)
     assert [app.admin.tenant(one).status().plan.weight for one in "AB"] == [7, 2]
+
+
+def test_a_plan_holds_just_after_another_process_has_invalidated(app, make_app, work):
+    app.tenant_plan(timeout=30)(lambda tenant: Plan(max_backlog=3))
+    assert accepted(app, work, "A") == 3
+    make_app().tenant_plan(lambda tenant: None).invalidate()
+    assert accepted(app, work, "B") == 3
+
+
+def test_plans_can_be_forgotten_once_the_function_has_gone(app, make_app, fleet, work):
+    before = make_app()
+    before.tenant_plan(timeout=30)(lambda tenant: Plan(max_backlog=3)).invalidate("A")
+    assert accepted(app, work, "A") == 3
+    fleet.fairkiq("tenants", "configure", "A").logs("backlog up to 3")
+    fleet.fairkiq("tenants", "forget-plans").logs("Forgot the plans of 1 tenant.")
+    assert accepted(app, work, "A") == 10
 
 
 async def test_a_worker_asks_about_the_tenants_of_rubys_jobs(app, store, work, monkeypatch):

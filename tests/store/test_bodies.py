@@ -1,12 +1,15 @@
 """Large arguments stay out of scripts, arrive whole, and never outlive their job."""
 
 import json
+import threading
 
 import pytest
+from support.consumer import consumer_of
 from support.waiting import drain, until
 
 import fairkiq
 from fairkiq import StoreFull
+from fairkiq.store.redis import body_loader
 
 TEXT = "é" + "x" * 200_000
 either_tenant = pytest.mark.parametrize("tenant", ["A", None])
@@ -179,3 +182,37 @@ async def test_a_job_whose_body_is_gone_does_not_run(app, store, define, got):
     store.forget("fairkiq:body:*")
     await drain(app, store)
     assert (got, [job["class"] for job in store.take("dead")]) == ([], ["work"])
+
+
+async def test_a_cancel_that_comes_while_it_is_read_is_not_forgotten(
+    app, store, define, got, monkeypatch
+):
+    release, read = threading.Event(), body_loader.with_bodies
+    monkeypatch.setattr(body_loader, "with_bodies", lambda *args: release.wait() and read(*args))
+    ref, small = define(track=60).enqueue(TEXT), define(name="small", track=60)
+    async with app.worker():
+        await until(store.claimed)
+        assert await ref.acancel()
+        for _ in range(3):  # nor do other jobs wait for it
+            await small.enqueue("small").aresult(30)
+        release.set()
+        await until(lambda: not store.pending())
+    assert (got, ref.status().state) == (["small"] * 3, "cancelled")
+
+
+async def test_a_copy_of_a_payload_gets_a_body_of_its_own(app, store, define, got):
+    define().using(tenant="A").enqueue(TEXT)
+    [job] = app.admin.jobs("waiting")
+    store.redis.lpush("queue:work", job.payload)
+    await drain(app, store)
+    assert got == [TEXT, TEXT]
+
+
+async def test_a_claim_takes_few_payloads_that_are_large_in_another_way(app, store, define):
+    work = define(queue="a").using(custom={"context": TEXT * 3})
+    app.enqueue_many([work.using(tenant="A").bind("")] * 10)
+    async with consumer_of(app) as worker:
+        assert [len(await worker.ack_and_claim([], 10)) for _ in range(5)] == [2] * 5
+    assert app.admin.tenant("A").purge() == 10
+    app.enqueue_many([work.using(tenant="A", delay=60).bind("")] * 10)
+    assert app.admin.tenant("A").purge() == 10

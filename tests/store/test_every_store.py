@@ -407,3 +407,19 @@ async def test_the_load_is_what_waits_now(app):
     assert [load.backlog for load in loads.values()] == [3, 0]
     assert loads[work.queue].latency < 60
     await run_until(app, lambda: len(seen) == 3)
+
+
+async def test_a_tenants_large_job_is_delayed_retried_and_run(app, backend):
+    seen, text = [], "é" * 100_000
+
+    @app.job(backoff=3600)
+    def work(value):
+        seen.append(value)
+        assert len(seen) > 1
+
+    work.using(tenant="acme", delay=3600).enqueue(text)
+    backend.make_due("schedule")
+    await run_until(app, lambda: len(seen) == 1 and not {"claimed", "waiting"} & {*places(backend)})
+    retry_now(backend)
+    await run_until(app, lambda: len(seen) == 2 and not places(backend))
+    assert seen == [text, text]

@@ -1,6 +1,7 @@
 """A store that the real 0.2.0 has written, and goes on writing to, is migrated whole."""
 
 import io
+import json
 import random
 import subprocess
 import tarfile
@@ -12,6 +13,7 @@ from support import old_release
 from support.fleet import TESTS
 from support.waiting import until, wait_for
 
+import fairkiq
 from fairkiq import ConfigError
 
 FORMAT_1 = "e91b2fb"
@@ -54,8 +56,8 @@ def test_it_survives_kills_while_an_old_producer_pushes(fleet, store, old):
         worker = fleet.fairkiq(*start)
         wait_for(lambda threshold=threshold: moved() >= threshold and "Migrating" in worker.log)  # noqa: B023
         worker.kill()
-        store.redis.set("fairkiq:migration", "", xx=True)  # as when its turn has run out
-    assert store.redis.exists("fairkiq:migration")
+        store.forget("fairkiq:migrator")  # as when its turn has run out
+    assert not store.redis.sismember("fairkiq:migration", "work")
     fleet.fairkiq(*start).logs("The migration is done")
     pushed = len(lines("pushed"))
     wait_for(lambda: len(lines("pushed")) > pushed + 10)
@@ -96,7 +98,41 @@ async def test_old_and_new_workers_never_share_a_store(fleet, store, old):
     fleet.open_gate()
     assert worker.wait() == 0
     async with old_release.app.worker():
-        await until(lambda: not store.redis.exists("fairkiq:migration"))
+        await until(lambda: store.redis.sismember("fairkiq:migration", "work"))
     late = old("work")
     assert late.wait() == 1
     assert "storage format 2, and this release reads up to 1" in late.log
+
+
+def test_a_new_producer_writes_what_the_old_workers_of_a_store_can_run(fleet, store, old):
+    old("work")
+    wait_for(lambda: lines("pushed"))
+    with fairkiq.tenant("acme"):
+        old_release.plain.enqueue("large", "x" * 100_000)
+        ref = old_release.tied.using(delay=0.01).enqueue("later", "x" * 100_000)
+    assert ref.result(30) == 42
+    wait_for(lambda: sorted(lines("ran")) == ["large", "later"] and not store.pending())
+    store.forget("fairkiq:bulky")  # which only a worker of today clears
+
+
+async def test_each_worker_migrates_the_queues_that_it_serves(app, store):
+    job = {"class": "job", "args": [], "tenant_id": "acme"}
+    store.redis.zadd("retry", {json.dumps(job | {"queue": name}): 4e9 for name in "abc"})
+    store.redis.set("fairkiq:format", 1)
+    for queue, left in (("a", "bc"), ("b", "c")):
+        async with app.worker(queues=[queue]):
+            await until(lambda queue=queue: store.redis.sismember("fairkiq:migration", queue))
+        assert [json.loads(one)["queue"] for one in store.redis.zrange("retry", 0, -1)] == [*left]
+    assert app.admin.tenant("acme").purge() == 3
+
+
+async def test_a_newer_format_is_refused(app, store):
+    store.redis.set("fairkiq:format", 3)
+    work, message = app.job(name="work")(lambda text: None), "format 3, .* Upgrade fairkiq"
+    with pytest.raises(ConfigError, match=message):
+        work.enqueue("x" * 100_000)
+    with pytest.raises(ConfigError, match=message):
+        await work.aenqueue("")
+    with pytest.raises(ConfigError, match=message):
+        await app.worker().__aenter__()
+    assert store.redis.keys() == [b"fairkiq:format"]

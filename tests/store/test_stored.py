@@ -47,7 +47,8 @@ async def test_a_store_of_each_format_opens_whole(make_app, store, number):
     paused.resume()
     assert admin.jobs("dead").retry() == 1
     async with app.worker(lease=1):
-        await until(lambda: len(runs) == 8 + number and not store.pending("fairkiq:migration"))
+        await until(lambda: len(runs) == 8 + number and not store.pending())
+        await until(lambda: store.redis.ttl("fairkiq:migration") != -1)
         await asyncio.gather(*(ref.aresult(30) for ref in records))
 
     ordinary = (None, 0, 1, {}, 0, None)

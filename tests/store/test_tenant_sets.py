@@ -145,6 +145,13 @@ async def test_max_backlog_counts_every_job_that_has_yet_to_run(app, store, work
     assert app.admin.tenant("A").purge() == 3
 
 
+def test_jobs_that_an_old_release_has_deleted_do_not_fill_a_backlog(app, store, work):
+    app.admin.tenant("A").configure(max_backlog=2)
+    for _ in range(2):
+        assert all(ref.enqueued for ref in app.enqueue_many([work.using(tenant="A").bind()] * 2))
+        store.take_waiting()
+
+
 def test_a_debounced_job_replaces_another_in_a_full_backlog(app, store):
     app.admin.tenant("A").configure(max_backlog=1)
     debounced = app.job(name="debounced", debounce=60)(lambda key: None).using(tenant="A")

@@ -25,7 +25,17 @@ LASTING = (
     b"stat:",
 )
 SETS = ("schedule", "retry", "dead")
-INDEX = ("ready", "woken", "lanes", "priorities:*", "ranking:*", "estimates:*", "debts:*", "bell:*")
+INDEX = (
+    "ready",
+    "bulky",
+    "woken",
+    "lanes",
+    "priorities:*",
+    "ranking:*",
+    "estimates:*",
+    "debts:*",
+    "bell:*",
+)
 
 
 def free_port():

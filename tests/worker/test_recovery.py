@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -248,7 +249,8 @@ def test_what_a_job_started_ends_with_its_worker(fleet, store, signal):
     worker = fleet.worker("-t", "0")
     sleeper = psutil.Process(fleet.noted("started")[0]["child"])
     worker.signal(signal)
-    wait_for(lambda: not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE)
+    with suppress(psutil.NoSuchProcess):
+        wait_for(lambda: sleeper.status() == psutil.STATUS_ZOMBIE)
     wait_for(store.waiting)
     assert len(store.take_waiting()) == 1
 

@@ -23,6 +23,7 @@ from fairkiq.features.cron.admin import CronAdmin, ScheduleStatus
 from fairkiq.features.history.admin import HistoryAdmin
 from fairkiq.features.history.store import HistoryStore
 from fairkiq.features.limits.admin import QueueAdmin, TenantAdmin
+from fairkiq.features.plans.store import PlanStore
 from fairkiq.features.policy.counters import PolicyStats
 from fairkiq.features.policy.store import PolicyStore
 from fairkiq.features.results.tracker import Tracker
@@ -84,6 +85,10 @@ class Admin:
 
     def tenant(self, tenant: TenantId) -> TenantAdmin:
         return TenantAdmin(self._store, self._catalog, self._router, some_tenant(tenant))
+
+    def forget_plans(self) -> int:
+        """Delete the stored plans, as when `@app.tenant_plan` has gone. Returns how many."""
+        return self._store.feature(PlanStore).forget_plans()
 
     def queue(self, name: str) -> QueueAdmin:
         return QueueAdmin(self._store, self._catalog.checked_queue(name))

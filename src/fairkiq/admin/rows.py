@@ -51,7 +51,7 @@ class QueueRule(Struct, frozen=True):
     max_backlog: int | None = None
 
     def settings(self) -> str:
-        return _in_words(self)
+        return in_words(self)
 
 
 class TenantInfo(Struct, frozen=True):
@@ -78,12 +78,12 @@ class TenantInfo(Struct, frozen=True):
 
     def settings(self) -> str:
         """Its weights and limits, on one line."""
-        narrowed = (f"in {one.queue}: {text}" for one in self.narrowed if (text := _in_words(one)))
-        plan = f"by its plan: {_in_words(self.plan)}" if self.plan else ""
-        return "; ".join(filter(None, (_in_words(self), *narrowed, plan)))
+        narrowed = (f"in {one.queue}: {text}" for one in self.narrowed if (text := in_words(one)))
+        plan = f"by its plan: {in_words(self.plan)}" if self.plan else ""
+        return "; ".join(filter(None, (in_words(self), *narrowed, plan)))
 
 
-def _in_words(rule: TenantInfo | QueueRule | Plan) -> str:
+def in_words(rule: TenantInfo | QueueRule | Plan) -> str:
     weight = f"weight {rule.weight:g}" if rule.weight else ""
     backlog = f"backlog up to {rule.max_backlog:,}" if rule.max_backlog else ""
     return ", ".join(filter(None, (weight, formats.limit(rule.limit), backlog)))

@@ -192,8 +192,9 @@ class FakeStore:
     def sync(self, version: int, counts: Mapping[str, int]) -> tuple[int, set[str] | None]:
         return version, set()
 
-    def set_plan(self, tenant: str, plan: Plan, version: int) -> None:
+    def set_plan(self, tenant: str, plan: Plan, version: int) -> bool:
         self._max_backlogs[tenant] = plan.max_backlog
+        return True
 
     def _is_full(self, tenant: str | None) -> bool:
         if not (most := self._max_backlogs.get(tenant)):
@@ -229,7 +230,9 @@ class FakeStore:
             "store",
         )
 
-    check_worker = consumer = leases = queue_loads = held_jobs = counts = _needs_a_store
+    check_worker = consumer = leases = queue_loads = held_jobs = counts = forget_plans = (
+        _needs_a_store
+    )
 
     def close(self) -> None:
         self.loop.close()

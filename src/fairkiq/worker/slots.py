@@ -43,7 +43,7 @@ class Slots:
         self._check = make_check(self._launch, self._ack) if make_check else None
         self._now = now
         self._wake = wake
-        self._cancellable: dict[int, Run] = {}
+        self._cancellable: dict[int, Run | None] = {}
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._outcomes: list[Outcome] = []
@@ -113,6 +113,7 @@ class Slots:
             log.error("Cannot read a job's arguments, so it goes back: %s", error)
             self._ack(Outcome(claim, "return"))
         else:
+            del self._cancellable[claim.token]
             self._admit(self._runs([claim]))
 
     def _runs(self, claims: list[Claim]) -> Iterator[Run]:
@@ -122,6 +123,7 @@ class Slots:
                 self._ack(Outcome(claim, "return"))
                 continue
             if claim.loading:
+                self._cancellable[claim.token] = None  # or a cancel would be forgotten meanwhile
                 claim.loading.add_done_callback(partial(self._loaded, claim))
                 continue
             try:

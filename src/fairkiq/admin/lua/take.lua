@@ -10,6 +10,7 @@
 --include dispatch
 
 local DRIFT, GONE = 300, 'gone' -- how far they may have moved up since; what stands in for them
+local MAX_BYTES = 2000000 -- of payloads that it must read. It leaves the rest
 local request = cjson.decode(ARGV[1])
 local kind, name, key = request.kind, request.name, job_key(request.kind, request.name)
 local count = request.destinations and #request.destinations or #ARGV - 1
@@ -26,8 +27,13 @@ if is_list(kind) then
     end
   end
 else
+  local bytes = 0
   for i = 1, count do
-    if kind == 'set' and is_in_set(name, ARGV[i + 1]) or redis.call('ZSCORE', key, ARGV[i + 1]) then present[#present + 1] = i end
+    local member = ARGV[i + 1]
+    if bytes < MAX_BYTES and (kind == 'set' and is_in_set(name, member) or redis.call('ZSCORE', key, member)) then
+      local tenant = kind == 'set' and parse_id(member)
+      present[#present + 1], bytes = i, bytes + (tenant and redis.call('HSTRLEN', KEY.payloads .. tenant, member) or 0)
+    end
   end
 end
 if #present == 0 then return 0 end

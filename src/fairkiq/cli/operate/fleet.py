@@ -12,6 +12,7 @@ from fairkiq.admin import formats
 from fairkiq.admin.formats import duration
 from fairkiq.admin.job_info import PENDING
 from fairkiq.admin.overview import TENANT_ORDERS, TenantOrder
+from fairkiq.admin.rows import in_words
 from fairkiq.app import App
 from fairkiq.cli.operate import columns
 from fairkiq.cli.operate.common import Listing, Output, careful, limited, with_store
@@ -144,7 +145,16 @@ def configure(
         settings["limit"] = Limit(**structs.asdict(before or Limit()) | limits)
     who.configure(queue=queue, **settings)
     status = who.status(queue=queue)
-    out.facts(status, structs.asdict(status) | {"limit": formats.limit(status.limit) or None})
+    texts = {"limit": formats.limit(status.limit), "plan": status.plan and in_words(status.plan)}
+    out.facts(status, structs.asdict(status) | {name: text or None for name, text in texts.items()})
+
+
+@tenants.command("forget-plans")
+@with_store
+def forget_plans(app: App, out: Output) -> None:
+    """Delete the stored plans. An app that has a plan function asks it again."""
+    count = app.admin.forget_plans()
+    out.say(f"Forgot the plans of {count:,} tenant{'s' * (count != 1)}.", forgotten=count)
 
 
 @tenants.command()

@@ -66,7 +66,12 @@ class LimitStore:
         deleted, cursor = 0, b"0"
         while True:
             cursor, entries = self._run(RedisCommand("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
-            if doomed := list(filter(matches, entries[::2])):
-                deleted += self._run(self._scripts.take.request(*doomed, kind="set", name=name))
+            doomed = list(filter(matches, entries[::2]))
+            take, goal = (
+                self._scripts.take.request(*doomed, kind="set", name=name),
+                deleted + len(doomed),
+            )
+            while deleted < goal and (count := self._run(take)):  # large ones go a few at a time
+                deleted += count
             if cursor == b"0":
                 return deleted

@@ -3,6 +3,9 @@
 Format 2 reads all that format 1 holds, and 0.2 producers may go on adding to it. So nothing waits
 for this. It moves tenants' jobs out of Sidekiq's shared sets, and builds the tenants' indexes.
 A step that is done leaves nothing to do, so after a kill the next worker simply starts again.
+
+Each worker sees to the queues that it serves. A job in any other may be Ruby's, and must stay where
+Ruby looks.
 """
 
 import asyncio
@@ -27,7 +30,9 @@ from fairkiq.worker.threads import InThread
 
 PAGE = 250
 PAGE_BYTES = 500_000
-TURN = 3.0
+TURN = 3
+INDEXES = "*"  # a part of the work, as each queue is
+STAYS_OPEN = 30 * 86_400  # for the workers of other queues
 REPORT_EVERY = 5.0
 
 
@@ -35,13 +40,13 @@ class Migration(Service):
     def __init__(
         self, redis: RedisClient, queues: Collection[str], router: Router, in_thread: InThread
     ) -> None:
-        """A job that is in none of these `queues` may be Ruby's, and stays where Ruby looks."""
         self._connection = redis.async_connection()
         self._run = self._connection.run
         self._scripts = redis.scripts
         self._keys = redis.scripts.keys
-        self._take_turn = redis.scripts.migration_turn(os.urandom(8).hex(), TURN)
-        self._queues = queues
+        self._take_turn = redis.scripts.migration_turn.request(
+            who=os.urandom(8).hex(), ms=TURN * 1000, parts=[INDEXES, *queues]
+        )
         self._router = router
         self._in_thread = in_thread
         self._moved = 0
@@ -54,26 +59,28 @@ class Migration(Service):
         complaint = ""
         while True:
             try:
-                if (is_my_turn := await self._run(self._take_turn)) is None:
+                if parts := await self._run(self._take_turn):
+                    await self._migrate({part.decode() for part in parts})
+                if parts is not None:
                     return await self._connection.close()
-                if is_my_turn:
-                    await self._migrate()
-                    continue
             except StoreError as error:
                 if str(error) != complaint:
                     log.warning("The migration has to wait: %s", complaint := str(error))
             await asyncio.sleep(TURN / 3)
 
-    async def _migrate(self) -> None:
+    async def _migrate(self, parts: set[str]) -> None:
         log.info("Migrating the store to format %d. Jobs run meanwhile.", FORMAT)
         self._report_at = time.monotonic() + REPORT_EVERY
         for name in ("dead", "retry", "schedule"):
             async for page in self._pages("ZSCAN", getattr(self._keys, name)):
-                await self._move(name, page[::2])
-        prefix = self._keys.format.removesuffix("format")
-        async for page in self._pages("SCAN", options=("MATCH", f"{prefix}*", "TYPE", "hash")):
-            await self._index([key.decode(errors="replace") for key in page])
-        await self._run(RedisCommand("DEL", self._keys.migration))
+                await self._move(name, page[::2], parts - {INDEXES})
+        if INDEXES in parts:
+            ours = ("MATCH", self._keys.format.removesuffix("format") + "*", "TYPE", "hash")
+            async for page in self._pages("SCAN", options=ours):
+                await self._index([key.decode(errors="replace") for key in page])
+        await self._run(RedisCommand("SADD", self._keys.migration, *parts))
+        await self._run(RedisCommand("EXPIRE", self._keys.migration, STAYS_OPEN, "NX"))
+        await self._run(RedisCommand("DEL", self._keys.migrator))
         log.info("The migration is done. This worker moved %s jobs.", f"{self._moved:,}")
 
     async def _pages(self, *command: str, options: tuple[str, ...] = ()) -> AsyncIterator[Any]:
@@ -89,8 +96,8 @@ class Migration(Service):
                 self._report_at = time.monotonic() + REPORT_EVERY
                 log.info("Migrating: %s jobs moved so far.", f"{self._moved:,}")
 
-    async def _move(self, name: str, payloads: list[bytes]) -> None:
-        ours = [(one, queue) for one in payloads if (queue := _queue_of(one)) in self._queues]
+    async def _move(self, name: str, payloads: list[bytes], queues: set[str]) -> None:
+        ours = [(one, queue) for one in payloads if (queue := _queue_of(one)) in queues]
         lanes = await self._in_thread(self._router.lanes, ours)  # a priority function may block
         jobs = [
             (payload, lane_id(lane))

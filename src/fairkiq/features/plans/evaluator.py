@@ -27,6 +27,7 @@ from fairkiq.store.lazy import LazyStore
 from fairkiq.store.protocol import Group
 
 ASK_AGAIN_AFTER_ERROR = 10.0
+TRIES = 3
 
 Tenants = Iterable[str | None]
 
@@ -91,17 +92,26 @@ class PlanEvaluator(CachedFunction):
         self.cache.put(key, True, min(self.options.ttl, ASK_AGAIN_AFTER_ERROR))
 
     def _refresh(self, request: Question) -> bool:
-        store, version = self._store.feature(PlanStore), self.version
-        store.set_plan(request.tenant, self._checked(self.function(request.tenant)), version)
+        store = self._store.feature(PlanStore)
+        for _ in range(TRIES):
+            version = self.version
+            if self._put(store, request.tenant, self.function(request.tenant), version):
+                break
         return True
 
     async def _arefresh(self, request: Question) -> bool:
-        store, version = self._store.feature(PlanStore), self.version
-        plan = self._checked(await self.function(request.tenant))
-        await asyncio.to_thread(store.set_plan, request.tenant, plan, version)
+        store = self._store.feature(PlanStore)
+        for _ in range(TRIES):
+            version = self.version
+            result = await self.function(request.tenant)
+            if await asyncio.to_thread(self._put, store, request.tenant, result, version):
+                break
         return True
 
-    def _checked(self, result: object) -> Plan:
+    def _put(self, store: PlanStore, tenant: str, result: object, version: int) -> bool:
+        """False if it must be asked for again, since an invalidation may have overtaken it."""
         if not isinstance(result, Plan | None):
             checks.refuse(f"The result of the {self.caller.name}", result, "a Plan or None")
-        return result or Plan()
+        if not (is_stored := store.set_plan(tenant, result or Plan(), version)):
+            self.sync()  # which also keeps this answer out of the cache
+        return is_stored

@@ -21,11 +21,15 @@ class PlanStore:
         self._run = redis.run
         self._scripts = redis.scripts
 
-    def set_plan(self, tenant: str, plan: Plan, version: int) -> None:
-        """Unless the tenant has been invalidated since `version`, which makes this plan stale."""
+    def set_plan(self, tenant: str, plan: Plan, version: int) -> bool:
+        """False if the tenant has been invalidated since `version`, so that this may be stale."""
         terms = {name: one for name, one in structs.asdict(plan).items() if one is not None}
         text = encode(dump_rule(terms)) if terms else b""
-        self._run(self._scripts.set_plan.request(text, tenant=escape(tenant), version=version))
+        request = self._scripts.set_plan.request(text, tenant=escape(tenant), version=version)
+        return bool(self._run(request))
+
+    def forget_plans(self) -> int:
+        return int(self._run(self._scripts.forget_plans()))
 
     def plans_of(self, *tenants: str) -> list[Plan | None]:
         read = RedisCommand("HMGET", self._scripts.keys.plans, *map(escape, tenants))

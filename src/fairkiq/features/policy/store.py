@@ -1,7 +1,6 @@
 """The tenant policy's side of Redis: held jobs, invalidations and the fleet's counters."""
 
 import asyncio
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ if TYPE_CHECKING:  # redis is slow to import
     from fairkiq.store.redis.client import RedisClient
     from fairkiq.store.redis.connection import AsyncRedisConnection
 
-RELEASE_AT_ONCE = 1000
+RELEASE_AT_ONCE = 1000  # the script's most. One more shows it that there are more
 EVERYONE = "*"
 
 
@@ -81,20 +80,21 @@ class HeldJobs:
         return [(int(one[0]), payload) for one, payload in zip(entries, payloads, strict=True)]
 
     async def release(self, group: Group, numbers: Sequence[int] | None) -> None:
-        async def release(**which: Any) -> int:
-            request = self._scripts.release_held.request(
-                group=group_id(*group), most=RELEASE_AT_ONCE, **which
+        async def release(first: int) -> list[int]:
+            some = (
+                {} if numbers is None else {"numbers": numbers[first : first + RELEASE_AT_ONCE + 1]}
             )
-            return int(await self._run(request))
+            request = self._scripts.release_held.request(
+                group=group_id(*group), is_first_call=not first, **some
+            )
+            return list(await self._run(request))
 
-        if numbers is None:
-            # Bounded by what is there now: the policy may change its mind and hold more.
-            for _ in range(math.ceil(await release(only_call=True) / RELEASE_AT_ONCE)):
-                await release()
-        else:
-            for first in range(0, len(numbers), RELEASE_AT_ONCE):
-                chunk = numbers[first : first + RELEASE_AT_ONCE]
-                await release(numbers=chunk, only_call=len(chunk) == len(numbers))
+        done, left = await release(0)
+        # Bounded by what is there now: the policy may change its mind and hold more.
+        total = done + left if numbers is None else len(numbers)
+        while left and done < total:
+            count, left = await release(done)
+            done += count
 
     async def aclose(self) -> None:
         await self._connection.close()

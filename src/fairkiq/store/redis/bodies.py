@@ -36,8 +36,6 @@ class NewBodies(dict[str, memoryview]):
             return payload
         with suppress(BadPayload, ValueError, TypeError, AttributeError):  # it stays as it is
             fields = RawFields(payload)
-            if body_id(payload):
-                return fields.rewritten({"args": None})
             if len(args := fields.raw("args")) > LARGE // 2:
                 return self._add(fields, memoryview(args))
         return payload

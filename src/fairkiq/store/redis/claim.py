@@ -51,8 +51,6 @@ class RedisConsumer:
         self.round_trip = 0.0
         self._identity = ""
         self._next_token = 1
-        self._jobs_that_fit = MAX_CLAIMS
-        """In one claim, if they are like the latest."""
 
     async def open(self) -> None:
         await check_server(self._connection, self._address, self._config)
@@ -88,7 +86,7 @@ class RedisConsumer:
         for task in self._tasks:
             if task.done():
                 task.result()  # a worker that has lost its notifier must not run on as if whole
-        asked = min(want, MAX_CLAIMS, self._jobs_that_fit or 1)
+        asked = min(want, MAX_CLAIMS)
         unsent = iter(outcomes)
         payloads, request = self._request(unsent, asked)
         sent_at = perf_counter()
@@ -113,9 +111,7 @@ class RedisConsumer:
 
         cancels, *jobs = reply
         claims = self._accept(*jobs)
-        if claims:
-            self._bodies.load(claims)
-            self._jobs_that_fit = MAX_BYTES // (len(claims[-1].payload) or 1)
+        self._bodies.load(claims)
         if cancels:
             self._events.cancel(map(int, cancels.split()))
         if len(claims) < asked:

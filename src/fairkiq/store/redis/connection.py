@@ -12,6 +12,7 @@ from redis import exceptions
 from fairkiq.job.errors import ConfigError, FairkiqError, StoreError, StoreFull, StoreUnavailable
 from fairkiq.store.reconnect import NotNow, ReplyLost
 from fairkiq.store.redis.address import RedisAddress
+from fairkiq.store.redis.keys import FORMAT
 from fairkiq.store.redis.scripts import ReadLargeValues, RedisCommand
 from fairkiq.store.redis.url import Node
 
@@ -187,6 +188,8 @@ def _translate(error: BaseException, address: RedisAddress, sent: bool) -> Fairk
     if code in _NOT_NOW or (address.is_cluster and code in _FROM_A_CLUSTER):
         return NotNow(f"{redis} cannot serve just now: {reason}.")
     if isinstance(error, exceptions.ResponseError):
+        if newer := re.fullmatch(r"FORMAT (\d+)", reason):
+            return newer_format(int(newer[1]), address.name)
         about_slots = code in _FROM_A_CLUSTER or re.search("cluster|same slot", reason.lower())
         if about_slots and not address.is_cluster:
             return wrong_scheme(address.name, "cluster")
@@ -194,6 +197,13 @@ def _translate(error: BaseException, address: RedisAddress, sent: bool) -> Fairk
             return wrong_scheme(address.name, "sentinel")
         return StoreError(f"{redis} refused a command: {reason}.")
     return (ReplyLost if sent else StoreUnavailable)(f"Cannot reach {redis}: {reason}.")
+
+
+def newer_format(stored: int, name: str) -> ConfigError:
+    return ConfigError(
+        f"Redis at {name} holds fairkiq's storage format {stored}, and this release reads "
+        f"up to {FORMAT}. Upgrade fairkiq."
+    )
 
 
 def wrong_scheme(name: str, kind: str) -> ConfigError:

@@ -27,6 +27,7 @@ class Keys:
     ranking: str = "fairkiq:ranking:"
     lane: str = "fairkiq:lane:"
     lanes: str = "fairkiq:lanes"
+    bulky: str = "fairkiq:bulky"
     estimates: str = "fairkiq:estimates:"
     idle_vtimes: str = "fairkiq:debts:"
     notify: str = "fairkiq:bell:"
@@ -95,6 +96,7 @@ class Keys:
     queue_stats: str = "fairkiq:survey"
     format: str = "fairkiq:format"
     migration: str = "fairkiq:migration"
+    migrator: str = "fairkiq:migrator"
 
     slot: str = "fairkiq:slot"
     """What every script declares, for a cluster or a proxy to route by. It never exists, so Redis

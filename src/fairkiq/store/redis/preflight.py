@@ -3,7 +3,7 @@
 from fairkiq.job.errors import ConfigError, StoreError, StoreUnavailable
 from fairkiq.store.protocol import ConsumerConfig
 from fairkiq.store.redis.address import RedisAddress
-from fairkiq.store.redis.connection import AsyncRedisConnection, wrong_scheme
+from fairkiq.store.redis.connection import AsyncRedisConnection, newer_format, wrong_scheme
 from fairkiq.store.redis.keys import FORMAT
 from fairkiq.store.redis.scripts import RedisCommand
 
@@ -45,7 +45,4 @@ def check_format(stored: int, name: str) -> None:
             "counts until its lease expires. Producers may go on."
         )
     if stored > FORMAT:
-        raise ConfigError(
-            f"Redis at {name} holds fairkiq's storage format {stored}, and this release reads "
-            f"up to {FORMAT}. Upgrade fairkiq."
-        )
+        raise newer_format(stored, name)

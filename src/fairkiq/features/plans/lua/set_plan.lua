@@ -2,13 +2,14 @@
 -- Stores a tenant's plan, with effect at the next enqueue and claim.
 --
 -- Request: tenant, version (of the latest invalidation before the plan was asked for). Then the
--- plan, or "" for none.
+-- plan, or "" for none. Returns 0 if it may be stale, and was not stored.
 --include change_rule
 
 local request = cjson.decode(ARGV[1])
 local tenant, plan = request.tenant, ARGV[2]
 local before = redis.call('HGET', KEY.plans, tenant) or ''
-if plan == before or is_invalidated(tenant, request.version) then return 1 end
+if plan == before then return 1 end
+if is_invalidated(tenant, request.version) then return 0 end
 
 if plan == '' then redis.call('HDEL', KEY.plans, tenant) else redis.call('HSET', KEY.plans, tenant, plan) end
 forget_backlog_cache(tenant)

@@ -12,7 +12,8 @@ redis.call('SET', KEY.format, request.format, 'NX')
 local format = tonumber(redis.call('GET', KEY.format))
 if format < request.format and redis.call('ZCOUNT', KEY.leases, now(), '+inf') == 0 then
   format = request.format
-  redis.call('MSET', KEY.format, format, KEY.migration, '')
+  redis.call('SET', KEY.format, format)
+  redis.call('SADD', KEY.migration, '')
 end
 
 if format == request.format and redis.call('EXISTS', KEY.worker .. request.worker) == 0 then

@@ -23,6 +23,16 @@ local function fill_backlog_cache(tenant)
   has_backlog_cache[tenant] = true
 end
 
+-- A 0.2 process changes lanes without keeping up the cache. So that no tenant is refused for ever for
+-- jobs that are gone, each refusal checks a few of them.
+local function check_backlog_cache(tenant)
+  for _, key in ipairs(redis.call('HRANDFIELD', KEY.backlog .. tenant, 8)) do
+    for _, prefix in ipairs({KEY.lane, KEY.held}) do
+      if string.sub(key, 1, #prefix) == prefix then cache_sizes(tenant, prefix, {string.sub(key, #prefix + 1)}) end
+    end
+  end
+end
+
 -- The cache is kept up only while there are rules, so it must not outlast the one that it serves.
 local function forget_backlog_cache(tenant) redis.call('UNLINK', KEY.backlog .. tenant) end
 
@@ -32,8 +42,10 @@ local function backlog_room(tenant, queue, count)
   local limits = {[whole] = tenant_term(tenant, 'max_backlog'), [here] = rule(here).max_backlog}
   if next(limits) then fill_backlog_cache(tenant) end
   for scope, most in pairs(limits) do
-    local queued, delayed = redis.call('HGET', KEY.backlog .. tenant, scope), redis.call('HGET', KEY.delayed .. tenant, scope)
-    count = math.min(count, math.max(0, most - (queued or 0) - (delayed or 0)))
+    local room = most - (redis.call('HGET', KEY.delayed .. tenant, scope) or 0)
+    local function queued() return tonumber(redis.call('HGET', KEY.backlog .. tenant, scope)) or 0 end
+    if room - queued() < count then check_backlog_cache(tenant) end
+    count = math.min(count, math.max(0, room - queued()))
   end
   return count
 end

@@ -28,9 +28,10 @@ local function move_to_dead(destination, payload, limits)
     local key = set_to_trim(limits)
     if not key then break end
     local oldest = redis.call('ZRANGE', key, '0', '0')[1]
-    local header = header_of(payload_of(oldest))
+    local payload = payload_of(oldest)
+    local header = header_of(payload)
     remove_from_set('dead', {oldest})
     if header then forget_dead(header, 'gone') end
-    spare_trims = spare_trims - 1 - #oldest / 10000
+    spare_trims = spare_trims - 1 - #payload / 10000
   end
 end

@@ -5,6 +5,7 @@
 --include basics
 --include recount
 
+local BULKY = 40000 -- bytes. A lane that has had such a payload gives one job at a time, until it is empty
 local MANY_QUEUES = 16 -- with work. Past this, workers may not look at each; see queue_index.lua
 
 -- Logs that a queue may have work that it did not have.
@@ -79,6 +80,7 @@ local function forget_lane_if_empty(lane)
   if redis.call('EXISTS', KEY.lane .. lane) == 1 then return end
   local tenant, level, queue, priority = parse_lane(lane)
   redis.call('ZREM', KEY.lanes, lane)
+  redis.call('SREM', KEY.bulky, lane)
   redis.call('HDEL', KEY.estimates .. level, tenant)
   if redis.call('ZREM', KEY.ranking .. level, tenant) == 1 and not level_clock(level) then
     close_level(queue, priority)
@@ -87,6 +89,9 @@ end
 
 -- Adds payloads[first..last] to a lane: at the back with LPUSH, at the front with RPUSH.
 local function fill_lane(command, lane, payloads, first, last)
+  for i = first, last do
+    if #payloads[i] > BULKY then redis.call('SADD', KEY.bulky, lane) end
+  end
   for from = first, last, 1000 do
     local to = math.min(from + 999, last)
     if redis.call(command, KEY.lane .. lane, unpack(payloads, from, to)) == to - from + 1 then

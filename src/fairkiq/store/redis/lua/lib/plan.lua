@@ -38,6 +38,7 @@ local function front_lanes(claim, turn, want)
         step = cost * queues / (any_rules and tenant_weight(tenant, queue) or 1),
         room = any_rules and tenant_room(tenant, queue, want) or want,
       }
+      if claim.has_bulky and redis.call('SISMEMBER', KEY.bulky, tenant .. '|' .. level) == 1 then lane.room = math.min(lane.room, 1) end
       local offer = math.min(lane.run, lane.room)
       turn.budget = turn.budget or math.ceil(math.min(turn.lag * cost / lane.step, turn.time)) + QUEUE_TURN
       lanes[#lanes + 1], offered, spent = lane, offered + offer, spent + offer * cost - lane.free

@@ -55,6 +55,10 @@ local function read_lane(claim, records, id, lane)
     local header = byte(payload, 3) == F and header_of(payload)
     if header then start_with_header(claim, token, header) end
   end
+  if bytes > BULKY * lane.count and not dry then -- as a 0.2 producer leaves it
+    claim.has_bulky = true
+    redis.call('SADD', KEY.bulky, id)
+  end
   claim.token, claim.bytes = claim.token + lane.count, claim.bytes + bytes
   if tokens then admit(claim.worker, id, tokens, claim.started) end
   return dry
@@ -107,6 +111,7 @@ local function take(claim, turn, want)
   end
   call_many('ZADD', KEY.ranking .. level, scores)
   call_many('ZREM', KEY.lanes, emptied)
+  if claim.has_bulky then call_many('SREM', KEY.bulky, emptied) end
   local level_is = #leaving == 0 and 'open' or retire(level, leaving)
   if claim.keeps_accounts and costs > 0 then
     turn.costs, turn.vtime = costs, vtime

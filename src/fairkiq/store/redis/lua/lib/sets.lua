@@ -68,7 +68,8 @@ end
 -- Adds jobs, given as {score, payload, score, payload...}. A destination is as in lanes.lua.
 local function add_to_set(set, destination, jobs)
   local tenant, _, queue = parse_lane(destination)
-  if not tenant or tenant == '' or #jobs == 0 then return call_many('ZADD', SIDEKIQ_SET[set], jobs) end
+  local is_old_store = tenant and tenant ~= '' and redis.call('GET', KEY.format) == '1' -- whose workers look only there
+  if not tenant or tenant == '' or is_old_store or #jobs == 0 then return call_many('ZADD', SIDEKIQ_SET[set], jobs) end
   local ids, payloads = {}, {}
   for i = 1, #jobs, 2 do
     local jid = string.match(jobs[i + 1], '^{"fairkiq":{"ties":"([%w%%_.~-]+) ') or ''
