@@ -105,13 +105,15 @@ async def test_old_and_new_workers_never_share_a_store(fleet, store, old):
 
 
 def test_a_new_producer_writes_what_the_old_workers_of_a_store_can_run(fleet, store, old):
-    old("work")
+    worker = old("work")
     wait_for(lambda: lines("pushed"))
     with fairkiq.tenant("acme"):
         old_release.plain.enqueue("large", "x" * 100_000)
         ref = old_release.tied.using(delay=0.01).enqueue("later", "x" * 100_000)
     assert ref.result(30) == 42
     wait_for(lambda: sorted(lines("ran")) == ["large", "later"] and not store.pending())
+    fleet.open_gate()
+    assert worker.wait() == 0
     store.forget("fairkiq:bulky")  # which only a worker of today clears
 
 

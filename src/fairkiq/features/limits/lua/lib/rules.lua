@@ -8,10 +8,10 @@
 local NO_RULE = {}
 local rules, plans, any_rules = {}, {}, nil
 
--- False in a store that uses none of this, which then pays one command for it.
+-- False in a store that uses none of this and has no bulky lanes, which then pays one command for it.
 local function has_rules()
   if any_rules == nil then
-    any_rules = redis.call('EXISTS', KEY.rules, KEY.plans, KEY.running, KEY.timers) > 0
+    any_rules = redis.call('EXISTS', KEY.rules, KEY.plans, KEY.running, KEY.timers, KEY.bulky) > 0
   end
   return any_rules
 end

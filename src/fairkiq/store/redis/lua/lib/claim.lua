@@ -67,8 +67,8 @@ end
 local function claim_jobs(request, accounts, index, corrections)
   local claim = {
     worker = request.worker, token = request.token, strict = request.strict,
-    started = string.format('%.6f', now()), reply = {}, parked = 0, bytes = 0,
-    has_bulky = redis.call('EXISTS', KEY.bulky) == 1, wake_at = math.huge,
+    started = string.format('%.6f', now()), reply = {}, parked = 0, bytes = 0, wake_at = math.huge,
+    has_bulky = has_rules() and redis.call('EXISTS', KEY.bulky) == 1,
     last_vtime = 0, cancels = '', trials = math.floor(request.want / 10),
     spare = request.slow_room and spare_slots(request.slow_room, request.running, request.is_slow),
     keeps_accounts = false, rivals = false, is_contested = false, is_full = false, wait = false, accounts = false,
