@@ -117,3 +117,4 @@ def measure(bench):
             print(f"| {' | '.join(row)} |", flush=True)
     bench.redis.flushall()
     bench.redis.config_set("slowlog-log-slower-than", 10_000)
+    bench.redis.slowlog_reset()

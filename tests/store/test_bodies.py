@@ -200,6 +200,15 @@ async def test_a_cancel_that_comes_while_it_is_read_is_not_forgotten(
     assert (got, ref.status().state) == (["small"] * 3, "cancelled")
 
 
+async def test_a_job_goes_back_while_its_body_cannot_be_read(make_app, proxy, store, got, caplog):
+    app = make_app(url=proxy.url)
+    app.job(name="work")(lambda text: got.append(text)).enqueue(TEXT)
+    lost = proxy.lose_replies(2, b"xxxxxxxx")
+    await drain(app, store)
+    assert (len(lost), got) == (2, [TEXT])
+    assert "Cannot read a job's arguments, so it goes back" in caplog.text
+
+
 async def test_a_copy_of_a_payload_gets_a_body_of_its_own(app, store, define, got):
     define().using(tenant="A").enqueue(TEXT)
     [job] = app.admin.jobs("waiting")

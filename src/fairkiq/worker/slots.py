@@ -110,7 +110,7 @@ class Slots:
         if loading.cancelled() or self._abandoned:
             return
         if error := loading.exception():
-            log.error("Cannot read a job's arguments, so it goes back: %s", error)
+            log.warning("Cannot read a job's arguments, so it goes back: %s", error)
             self._ack(Outcome(claim, "return"))
         else:
             del self._cancellable[claim.token]

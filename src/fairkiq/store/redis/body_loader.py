@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
 
-from fairkiq.job.header import HEADER_START
+from fairkiq.job.errors import StoreError
 from fairkiq.job.outcome import Claim
-from fairkiq.store.reconnect import persist
+from fairkiq.store.reconnect import MAX_PAUSE
 from fairkiq.store.redis.address import RedisAddress
 from fairkiq.store.redis.bodies import in_reads, with_bodies
 from fairkiq.store.redis.client import RedisClient
@@ -22,10 +22,10 @@ class BodyLoader:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def load(self, claims: list[Claim]) -> None:
-        """Those that have a body get their `loading`, which outlasts any outage."""
-        with_header = [claim for claim in claims if claim.payload.startswith(HEADER_START)]
-        for group in in_reads(with_header, attrgetter("payload")) if with_header else ():
-            task = asyncio.create_task(persist(self._load, group), name="fairkiq-bodies")
+        """Those that have a body get their `loading`. If that fails, they should go back: after a
+        failover, they may well have been claimed by another worker."""
+        for group in in_reads(claims, attrgetter("payload")):
+            task = asyncio.create_task(self._load(group), name="fairkiq-bodies")
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             for claim in group:
@@ -34,7 +34,12 @@ class BodyLoader:
     async def _load(self, claims: list[Claim]) -> None:
         stubs, run = [claim.payload for claim in claims], partial(self._redis.run, retry=False)
         reading = self._threads.submit(with_bodies, stubs, self._redis.address.keys, run)
-        for claim, payload in zip(claims, await asyncio.wrap_future(reading), strict=True):
+        try:
+            payloads = await asyncio.wrap_future(reading)
+        except StoreError:
+            await asyncio.sleep(MAX_PAUSE)  # or they could be claimed and put back without a rest
+            raise
+        for claim, payload in zip(claims, payloads, strict=True):
             claim.payload, claim.stub = payload, claim.payload
 
     async def close(self) -> None:

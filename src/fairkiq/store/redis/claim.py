@@ -1,6 +1,7 @@
 """One worker's claims: a single script call hands in what finished and fills the free slots."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import monotonic, perf_counter
 from typing import Any
@@ -111,7 +112,6 @@ class RedisConsumer:
 
         cancels, *jobs = reply
         claims = self._accept(*jobs)
-        self._bodies.load(claims)
         if cancels:
             self._events.cancel(map(int, cancels.split()))
         if len(claims) < asked:
@@ -126,23 +126,26 @@ class RedisConsumer:
         self, outcomes: Iterator[Outcome], want: int
     ) -> tuple[list[bytes], dict[str, Any]]:
         """It takes as many of the outcomes as one call should carry."""
-        done, moves, payloads, size = [], [], [], 0
-        ended: dict[LaneClaims, int] = {}
+        done, moves, payloads, size, failed, claims = [], [], [], 0, 0, self._claims
+        ended: defaultdict[LaneClaims, int] = defaultdict(int)
         for outcome in outcomes:
             claim = outcome.claim
-            # There is no group for a job that was claimed under a lease that is gone.
-            group = None if outcome.move in KEEPS_CLAIM else self._claims.pop(claim.token, None)
-            if group is not None:
-                ended[group] = ended.get(group, 0) + 1
+            if outcome.move == "done" and not claim.payload.startswith(HEADER_START):
+                if (group := claims.pop(claim.token, None)) is not None:  # or its lease is gone
+                    done.append(claim.token)
+                    ended[group] += 1
+                    failed += outcome.failed
+                continue
+            if outcome.move not in KEEPS_CLAIM and (group := claims.pop(claim.token, None)):
                 self._processed += outcome.failed or outcome.move == "done"
-                self._failed += outcome.failed
-            if outcome.move != "done" or claim.payload.startswith(HEADER_START):
-                moves.append(_move(outcome))
-                payloads.append(payload := _payload(outcome))
-                if (size := size + len(payload) + len(outcome.report or b"")) > MAX_BYTES:
-                    break
-            elif group is not None:
-                done.append(claim.token)
+                ended[group] += 1
+                failed += outcome.failed
+            moves.append(_move(outcome))
+            payloads.append(payload := _payload(outcome))
+            if (size := size + len(payload) + len(outcome.report or b"")) > MAX_BYTES:
+                break
+        self._processed += len(done)
+        self._failed += failed
         self._number += 1
 
         request: dict[str, Any] = {
@@ -167,7 +170,7 @@ class RedisConsumer:
             request["dead"] = (self._config.dead_max_jobs, self._config.dead_timeout)
         return payloads, request
 
-    def _accept(self, jobs: list[Any], wait_ms: int | None = None) -> list[Claim]:
+    def _accept(self, jobs: list[Any], wait_ms: int | None, has_bodies: int | None) -> list[Claim]:
         claims = []
         now = monotonic() * 1000
         token, at = self._next_token, 0
@@ -181,6 +184,8 @@ class RedisConsumer:
                 claims.append(Claim(token, payload, lane))
                 token += 1
         self._next_token = token
+        if has_bodies:
+            self._bodies.load(claims)
         if wait_ms is not None:
             self._notifier.set_alarm(wait_ms / 1000)
         return claims

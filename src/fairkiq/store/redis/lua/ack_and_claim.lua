@@ -12,7 +12,7 @@
 --   slow_room, running, is_slow   see lib/spare_slots.lua
 --   notified, hops     the queue whose notification woke this worker, and how many have had it
 --   still_claimed      every token that the worker still has, if it has been asked for them
--- Returns the `cancels`, `reply` and `wait` of lib/claim.lua; nil if the lease is gone;
+-- Returns the `cancels`, `reply`, `wait` and `has_bodies` of lib/claim.lua; nil if the lease is gone;
 -- or 0 to ask for `still_claimed`, when a failover has undone earlier round trips.
 --include claim_records
 --include claim
@@ -34,7 +34,7 @@ if request.number <= tonumber(state[1]) then
       again[#again + 1] = item
     end
   end
-  return {redis.call('HGET', worker, 'told') or '', again}
+  return {redis.call('HGET', worker, 'told') or '', again, false, true}
 end
 
 if request.number > state[1] + 1 and not request.still_claimed then return 0 end
@@ -45,7 +45,7 @@ if request.moves or request.still_claimed then -- Lua makes functions anew in ea
   if request.moves then move_jobs(request) end
   if request.still_claimed then return_all_but(request.worker, request.still_claimed) end
 end
-redis.call('HSET', worker, 'exchange', request.number, 'processed', request.processed, 'failed', request.failed)
+redis.call('HSET', worker, 'exchange', string.format('%d', request.number), 'processed', request.processed, 'failed', request.failed)
 local accounts = state[4] and cmsgpack.unpack(state[4]) or {}
 local corrections
 if request.charges then
@@ -72,4 +72,4 @@ if claim.is_full or claim.has_passed and hops < math.min(MAX_HOPS, redis.call('Z
     if redis.call('ZSCORE', KEY.ready, queue) then notify(queue, hops + 1) end
   end
 end
-return {cancels, claim.reply, claim.wait}
+return {cancels, claim.reply, claim.wait or false, claim.has_bodies or false}

@@ -1,8 +1,9 @@
 -- Changes pauses, weights and limits, and frees the lanes that were parked behind them.
+-- A script must include it before anything else, since this may be the store's first rule.
+--include rules
+any_rules = true
 --include ack
 --include backlog
-
-load_limits() -- this may be the store's first rule
 
 -- A new cap must count the jobs that were claimed before it existed.
 local function count_claims_under_new_caps()

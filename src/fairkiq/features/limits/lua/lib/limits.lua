@@ -7,9 +7,6 @@ local queue_room, tenant_room, admit, run_timers, refund_start, release_slots, u
 -- Queues in which this script has made room, for the caller to notify if it cannot use it.
 local freed_queues = {}
 
-local function load_limits()
-  if admit then return end
+if has_rules() then
   --include enforcement
 end
-
-if has_rules() then load_limits() end

@@ -63,6 +63,7 @@ end
 --   cancels     the tokens of those jobs that have been cancelled, as text
 --   accounts    the worker's accounts for the next call, if it needs any
 --   is_full     whether the worker got all that it wanted
+--   has_bodies  whether any of those jobs has a body
 --   has_passed  whether it left jobs for want of a slot that is not spare
 local function claim_jobs(request, accounts, index, corrections)
   local claim = {

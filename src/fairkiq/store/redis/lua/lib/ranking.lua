@@ -27,6 +27,7 @@ local byte, format = string.byte, string.format
 local F = 102 -- the third byte of a payload with a header is its first key's 'f'
 
 local function start_with_header(claim, token, header)
+  claim.has_bodies = claim.has_bodies or header.body and true
   if header.lock and header.lock_until ~= 'done' then unlock(header) end
   if header.record and locate(header, 'running', token .. ' ' .. claim.worker) then
     claim.cancels = claim.cancels .. ' ' .. token
@@ -47,8 +48,9 @@ local function read_lane(claim, records, id, lane)
   local reply, tokens = claim.reply, has_rules() and {}
   reply[#reply + 1], reply[#reply + 2], reply[#reply + 3], reply[#reply + 4] = id, lane.cost, lane.queues, lane.count
   local replied, recorded, before, bytes = #reply, #records, claim.token - 1, 0
-  for i = 1, lane.count do
-    local token, payload = format('%d', before + i), payloads[lane.count - i + 1]
+  local count = lane.count
+  for i = 1, count do
+    local token, payload = format('%d', before + i), payloads[count - i + 1]
     reply[replied + i], bytes = payload, bytes + #payload
     records[recorded + 2 * i - 1], records[recorded + 2 * i] = token, prefix .. payload
     if tokens then tokens[i] = token end
