@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import threading
 import time
 from contextlib import closing
 
@@ -55,6 +56,8 @@ async def test_a_failover_loses_no_confirmed_job_and_strands_no_claim(make_app, 
         await until(lambda: len(ran) == 4 and len(started) == 3)
         gates["long"].set()
         await until(lambda: not pair.pending())
+    # A service's last call may outlast the worker. With the servers gone, it would retry for 90 s.
+    await until(lambda: not any("fairkiq-slot" in one.name for one in threading.enumerate()))
     assert (sorted(ran), sorted(started)) == ([1, 1, 2, 2], ["long", "short", "short"])
     assert "lease is gone" not in caplog.text
     assert pair.strays() == []
