@@ -67,10 +67,8 @@ class LimitStore:
         while True:
             cursor, entries = self._run(RedisCommand("ZSCAN", key, cursor, "COUNT", SCAN_PAGE))
             doomed = list(filter(matches, entries[::2]))
-            take, goal = (
-                self._scripts.take.request(*doomed, kind="set", name=name),
-                deleted + len(doomed),
-            )
+            take = self._scripts.take.request(*doomed, kind="set", name=name)
+            goal = deleted + len(doomed)
             while deleted < goal and (count := self._run(take)):  # large ones go a few at a time
                 deleted += count
             if cursor == b"0":

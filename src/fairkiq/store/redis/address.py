@@ -47,14 +47,14 @@ class RedisAddress:
 
     def async_connection(self, found: Node | None) -> redis.asyncio.Connection:
         # The link times a whole round trip; the library would start a task for each write.
-        return self._make(redis.asyncio, None, found, socket_read_size=1_000_000)  # type: ignore[no-any-return]
+        return self._make(redis.asyncio, None, found)  # type: ignore[no-any-return]
 
     def close(self) -> None:
         if self._embedded:
             self._embedded.leave()
 
-    def _make(self, library: Any, timeout: float | None, found: Node | None, **more: Any) -> Any:
-        options = {"socket_connect_timeout": timeout, **more, **self._options}
+    def _make(self, library: Any, timeout: float | None, found: Node | None) -> Any:
+        options = {"socket_connect_timeout": timeout, **self._options}
         if found:
             options["host"], options["port"] = found
         kind = getattr(library, options.pop("connection_class", redis.Connection).__name__)

@@ -204,8 +204,10 @@ class RedisConsumer:
 def _payload(outcome: Outcome) -> bytes:
     if outcome.move in NO_PAYLOAD:
         return b""
-    is_sidekiqs = outcome.move in TO_A_SET and (outcome.lane or outcome.claim.lane).tenant is None
-    return (for_sidekiq if is_sidekiqs else without_args)(outcome.payload or outcome.claim.payload)
+    claim = outcome.claim
+    if outcome.move in TO_A_SET and (outcome.lane or claim.lane).tenant is None:
+        return for_sidekiq(outcome.payload or claim.payload)
+    return without_args(outcome.payload) if outcome.payload else claim.stub or claim.payload
 
 
 def _move(outcome: Outcome) -> dict[str, object]:
